@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL := -m pip install --quiet --constraint constraints.txt
+# Open MPI refuses root and more ranks than cores, and pins each rank to one core, unless told otherwise.
+MPIRUN := $(BIN)/mpirun --allow-run-as-root --oversubscribe --bind-to none
+
+.PHONY: demo test lint test-all bench clean
+.DEFAULT_GOAL := test
+
+# Each file adds its suite to SLOW_SUITES, and anything that mypy needs to LINT_NEEDS.
+include $(wildcard mk/*.mk)
+
+.venv/.demo: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP_INSTALL) --editable '.[openmpi]'
+	touch $@
+
+.venv/.test: .venv/.demo $(wildcard requirements/test*.txt)
+	$(BIN)/python $(PIP_INSTALL) $(addprefix --requirement ,$(wildcard requirements/test*.txt))
+	touch $@
+
+demo: .venv/.demo
+	$(MPIRUN) -np 2 $(BIN)/gpu-loader demo
+
+bench: .venv/.demo
+	$(BIN)/gpu-loader bench
+
+lint: .venv/.test $(LINT_NEEDS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/python -m pytest
+
+test-all: test $(SLOW_SUITES)
+
+clean:
+	rm -rf .venv .venvs build dist site

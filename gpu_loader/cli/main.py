@@ -1,0 +1,39 @@
+"""Parse the command line and hand over to one subcommand."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from gpu_loader import LoaderError, __version__
+
+_COMMANDS = {
+    "demo": "train a small recommender, on generated clicks or on your files",
+    "inspect": "show a data set's columns, each rank's share and the expected memory",
+    "index": "scan a data set once and save its catalog",
+    "bench": "measure the loader beside the decode limit and a hand-written loop",
+    "doctor": "check the launcher, the devices and the engines",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run `gpu-loader` and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="gpu-loader", description="A fast Parquet loader for PyTorch.")
+    parser.add_argument("--version", action="version", version=f"gpu-loader {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        # Only the chosen command is imported, so that --help answers at once.
+        if words[:1] == [name]:
+            module = import_module(f"gpu_loader.cli.{name}")
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(words)
+    try:
+        return int(args.run(args))
+    except LoaderError as error:
+        print(f"gpu-loader {args.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+
+REAL_DATA = Path(os.environ.get("GPU_LOADER_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+try:
+    from hypothesis import HealthCheck, settings
+except ImportError:  # The GPU tests also run where only pytest is installed.
+    pass
+else:
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of files that other people's tools wrote."""
+    if not REAL_DATA.is_dir():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"no real data at {REAL_DATA}; set GPU_LOADER_TEST_DATA")
+    return REAL_DATA
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
