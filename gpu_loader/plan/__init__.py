@@ -1,0 +1,1 @@
+"""Which rows each rank reads, and when: integer arithmetic, with no I/O and no torch."""
