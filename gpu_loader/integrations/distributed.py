@@ -1,0 +1,89 @@
+"""Start torch.distributed under any launcher."""
+
+import atexit
+import socket
+import sys
+
+import torch
+import torch.distributed as dist
+
+from gpu_loader.errors import WorldError
+from gpu_loader.world import World, environment, running
+from gpu_loader.world.collective import all_gather_bytes
+from gpu_loader.world.devices import resolve_device
+from gpu_loader.world.mpi import abort_on_uncaught_exception, start_mpi
+
+__all__ = ["init_distributed"]
+
+
+def init_distributed() -> World:
+    """Start torch.distributed, make this rank's GPU current, and return this rank's place.
+
+    CPU tensors travel over gloo and CUDA tensors over NCCL. A lone process gets a group of one, so that the
+    same script runs without a launcher. A group that is already running is kept. Afterwards, an uncaught
+    exception on one rank of an MPI job ends them all.
+    """
+    abort_on_uncaught_exception()
+    if dist.is_initialized():
+        return World.detect()
+    launch = environment.launch()
+    if launch.size is None and launch.launcher in environment.MPI_LAUNCHERS:
+        start_mpi()
+    world = World.detect()
+    device = resolve_device(None, world)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
+    if world.local_size == world.size:
+        environment.keep_gloo_on_loopback()
+    dist.init_process_group(backend, store=_store(world), rank=world.rank, world_size=world.size)
+    atexit.register(_stop)
+    return World.detect()
+
+
+def _store(world: World) -> dist.Store | None:
+    """Where the ranks find each other. None leaves it to MASTER_ADDR and MASTER_PORT."""
+    if world.size == 1:
+        return dist.HashStore()
+    if environment.has_meeting_point():
+        return None
+    if world.launcher == "slurm":
+        return dist.TCPStore(*environment.slurm_meeting_point(), world.size, is_master=world.rank == 0)
+    if world.launcher == "horovod":
+        _start_horovod()
+    elif world.launcher not in environment.MPI_LAUNCHERS:
+        raise WorldError(
+            f"this is rank {world.rank} of {world.size}, but nothing says where the ranks meet; "
+            "set MASTER_ADDR to rank 0's host, and MASTER_PORT to a free port there"
+        )
+    return _announced_store(world)
+
+
+def _announced_store(world: World) -> dist.Store:
+    """Rank 0 listens on any free port, and tells the others over MPI or Horovod."""
+    host = "127.0.0.1" if world.local_size == world.size else socket.gethostname()
+    if world.rank == 0:
+        store = dist.TCPStore(host, 0, world.size, is_master=True, wait_for_workers=False)
+        all_gather_bytes(f"{host}:{store.port}".encode())
+        return store
+    host, _, port = all_gather_bytes(b"")[0].decode().rpartition(":")
+    return dist.TCPStore(host, int(port), world.size)
+
+
+def _start_horovod() -> None:
+    if running.horovod():
+        return
+    try:
+        from horovod.torch import init
+    except ImportError as error:
+        raise WorldError(
+            "horovodrun started this job, but Horovod was built without torch; "
+            "rebuild it with HOROVOD_WITH_PYTORCH=1, or set MASTER_ADDR and MASTER_PORT"
+        ) from error
+    init()
+
+
+def _stop() -> None:
+    # After an uncaught exception the other ranks may be in a collective, and NCCL would wait for them.
+    if dist.is_initialized() and not hasattr(sys, "last_value"):
+        dist.destroy_process_group()

@@ -1,0 +1,168 @@
+"""What launchers say through environment variables. No other module reads them."""
+
+import os
+import re
+import socket
+from dataclasses import dataclass
+
+from gpu_loader.errors import WorldError
+
+__all__ = [
+    "MPI_LAUNCHERS",
+    "Launch",
+    "has_meeting_point",
+    "keep_gloo_on_loopback",
+    "launch",
+    "local_place",
+    "slurm_meeting_point",
+]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One launcher's word on this process. Some give a rank and no size."""
+
+    launcher: str
+    rank: int
+    size: int | None
+
+
+@dataclass(frozen=True)
+class _Variables:
+    launcher: str
+    rank: str
+    size: str
+    local_rank: str
+    local_size: str
+    # Tells this launcher from others that use the same names.
+    marker: str = ""
+
+    def are_set(self) -> bool:
+        return _is_set(self.rank) and (not self.marker or _is_set(self.marker))
+
+    def read(self) -> Launch:
+        rank, size = _number(self.rank) or 0, _number(self.size)
+        if size is not None and rank >= size:
+            raise WorldError(f"{self.rank}={rank} is outside {self.size}={size}; fix or unset both")
+        return Launch(self.launcher, rank, size)
+
+
+def _prefixed(launcher: str, prefix: str) -> _Variables:
+    return _Variables(
+        launcher, f"{prefix}RANK", f"{prefix}SIZE", f"{prefix}LOCAL_RANK", f"{prefix}LOCAL_SIZE"
+    )
+
+
+_BARE = _Variables("environment", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+
+# In order of precedence: launchers nest, and the inner one inherits the variables of the outer.
+_LAUNCHERS = (
+    _Variables("torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"),
+    _prefixed("horovod", "HOROVOD_"),
+    _prefixed("openmpi", "OMPI_COMM_WORLD_"),
+    _prefixed("mvapich", "MV2_COMM_WORLD_"),
+    _Variables("pmi", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    _Variables("deepspeed", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_SIZE", "LOCAL_SIZE"),
+    _BARE,
+    # A batch script has SLURM_PROCID too, but it is one process and has no step.
+    _Variables("slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "", "SLURM_STEP_NUM_TASKS"),
+    _Variables("pals", "PALS_RANKID", "", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
+    _Variables("pmix", "PMIX_RANK", "", "", ""),
+)
+
+MPI_LAUNCHERS = frozenset({"openmpi", "mvapich", "pmi", "pals", "pmix"})
+
+
+def launch() -> Launch:
+    """The innermost launcher's rank and size, or rank 0 of 1 where there is none."""
+    present = _present()
+    if not present:
+        return Launch("none", 0, 1)
+    variables = present[0]
+    found = variables.read()
+    if variables.launcher in MPI_LAUNCHERS and _BARE in present and _is_set(_BARE.size):
+        bare = _BARE.read()
+        if (bare.rank, bare.size) != (found.rank, found.size):
+            raise WorldError(
+                f"RANK={bare.rank} and WORLD_SIZE={bare.size} contradict {variables.rank}={found.rank} and "
+                f"{variables.size}={found.size}; unset the stale pair, or pass global_rank and global_size"
+            )
+    return found
+
+
+def local_place(started: tuple[int, int] | None) -> tuple[int, int]:
+    """This process's rank among those on its machine, and their number.
+
+    `started` is the rank and size in torch.distributed, where that is running.
+    """
+    present = _present()
+    rank, size = (_number(present[0].rank) or 0, _number(present[0].size)) if present else (0, 1)
+    # A launcher that leaves the local rank out may run inside one that gives it, as PMI does under srun.
+    agreeing = [v for v in present if _number(v.rank) == rank and _number(v.size) in (size, None)]
+    local_rank, local_size = _number(_BARE.local_rank) or 0, 1
+    for variables in agreeing:
+        if (given := _number(variables.local_rank)) is not None:
+            local_rank = given
+            break
+    for variables in agreeing:
+        if given := _slurm_local_size() if variables.launcher == "slurm" else _number(variables.local_size):
+            local_size = given
+            break
+    if started and size and started[1] > size:
+        # Each launched process has started more, as Lightning and torch.multiprocessing.spawn do.
+        local_size *= started[1] // size
+        own = None if _BARE in present else _number(_BARE.local_rank)
+        local_rank = started[0] % local_size if own is None else own
+    return local_rank, max(local_size, local_rank + 1)
+
+
+def has_meeting_point() -> bool:
+    """Whether the launcher or the user has said where torch.distributed's ranks meet."""
+    return _is_set("MASTER_ADDR") and _is_set("MASTER_PORT")
+
+
+def slurm_meeting_point() -> tuple[str, int]:
+    """The host of a step's first task, and a port that differs between steps."""
+    # In "gpu[07-09,12],login3" the first host is gpu07.
+    hosts = re.sub(r"\[(\d+)[^\]]*\]", r"\1", os.environ.get("SLURM_STEP_NODELIST", ""))
+    first = "127.0.0.1" if _number("SLURM_STEP_NUM_NODES") == 1 else hosts.split(",")[0]
+    host = os.environ.get("MASTER_ADDR") or first
+    if not host:
+        raise WorldError("this Slurm step lists no nodes; set MASTER_ADDR and MASTER_PORT")
+    step = 16 * (_number("SLURM_JOB_ID") or 0) + (_number("SLURM_STEP_ID") or 0)
+    # Below 32768, where Linux starts handing out ports to outgoing connections.
+    return host, _number("MASTER_PORT") or 20000 + step % 12000
+
+
+def keep_gloo_on_loopback() -> None:
+    """Spare a one-machine job from needing a host name that resolves."""
+    for _, name in socket.if_nameindex():
+        if name in ("lo", "lo0"):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+
+def _present() -> list[_Variables]:
+    """The launchers that have left a rank, by precedence, and those that give no size last."""
+    return sorted((v for v in _LAUNCHERS if v.are_set()), key=lambda v: not _is_set(v.size))
+
+
+def _slurm_local_size() -> int | None:
+    # "4(x2),3" is two nodes of four tasks and one of three.
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    tasks = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
+    node = _number("SLURM_NODEID") or 0
+    return tasks[node] if node < len(tasks) else None
+
+
+def _is_set(name: str) -> bool:
+    return bool(os.environ.get(name))
+
+
+def _number(name: str) -> int | None:
+    text = os.environ.get(name, "").strip()
+    # Hugging Face's scripts write LOCAL_RANK=-1 for "not distributed".
+    if not text or (name, text) == ("LOCAL_RANK", "-1"):
+        return None
+    if not text.isdecimal():
+        raise WorldError(f"the environment has {name}={text!r}, which is not a whole number; fix or unset it")
+    return int(text)
