@@ -1,0 +1,91 @@
+"""The files of a data set and their columns, before any filter or split."""
+
+import posixpath
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpu_loader.catalog.discovery import Listing
+from gpu_loader.catalog.groups import Ints
+from gpu_loader.catalog.hive import Partitioning, Partitions
+from gpu_loader.catalog.inventory import Inventory
+from gpu_loader.catalog.layout import Location
+from gpu_loader.catalog.leaves import LayoutUse, Leaf, unify
+from gpu_loader.storage.store import Store
+
+__all__ = ["DataSet"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DataSet:
+    """Shared by a catalog and all that are filtered or split from it."""
+
+    store: Store
+    listing: Listing
+    inventory: Inventory
+    partitioning: Partitioning
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another host may hold a copy of the files, with other times.
+        return DataSet, (self.store, replace(self.listing, modified=None), self.inventory, self.partitioning)
+
+    def path(self, file: int) -> str:
+        return posixpath.join(self.listing.root, self.listing.names[file])
+
+    def show(self, file: int) -> str:
+        return self.store.show(self.path(file))
+
+    def locate(self, file: int, name: str) -> Location | None:
+        if self.leaves[name].partition:
+            return None
+        return self.inventory.tallies[self.inventory.layout_of[file]].layout.locations.get(name)
+
+    @cached_property
+    def file_rows(self) -> Ints:
+        ends = np.concatenate([[0], np.cumsum(self.inventory.group_rows)])
+        return np.diff(ends[np.cumsum(self.inventory.group_counts)], prepend=0)
+
+    @cached_property
+    def partitions(self) -> Partitions:
+        return Partitions.parse(self.listing.names, self.partitioning)
+
+    @cached_property
+    def leaves(self) -> dict[str, Leaf]:
+        leaves = unify(self._layout_uses())
+        for key in self.partitions.values:
+            stored = leaves.get(key)
+            # polars and DuckDB can keep a key in the files as well, with its true type.
+            if stored is None or stored.missing_in or key in self.partitioning.types.names:
+                leaves.pop(key, None)
+                leaves[key] = self._partition_leaf(key)
+        return leaves
+
+    def _layout_uses(self) -> list[LayoutUse]:
+        layout_of, rows = self.inventory.layout_of, self.file_rows
+        totals = np.zeros(len(self.inventory.tallies), np.int64)
+        np.add.at(totals, layout_of, rows)
+        with_rows = np.flatnonzero(rows) if rows.any() else np.arange(len(rows))
+        examples = np.sort(with_rows[np.unique(layout_of[with_rows], return_index=True)[1]])
+        uses = []
+        for file, number in zip(examples.tolist(), layout_of[examples].tolist(), strict=True):
+            tally = self.inventory.tallies[number]
+            uses.append(
+                LayoutUse(tally.layout, self.show(file), int(totals[number]), tally.values, tally.nulls)
+            )
+        return uses
+
+    def _partition_leaf(self, key: str) -> Leaf:
+        values, folder_of, rows = self.partitions.values[key], self.partitions.folder_of, self.file_rows
+        lacking = np.flatnonzero(~self.partitions.present[key][folder_of] & (rows > 0))
+        null = values.is_null().to_numpy(zero_copy_only=False)[folder_of]
+        return Leaf(
+            key,
+            values.type,
+            missing_in=self.show(int(lacking[0])) if len(lacking) else None,
+            partition=True,
+            nulls=int(rows[null].sum()),
+            values=int(rows.sum()),
+            path=(key,),
+        )

@@ -1,0 +1,53 @@
+"""Refuse the directory of a Delta, Iceberg or Hudi table: it keeps the files of deleted rows."""
+
+import contextlib
+import posixpath
+
+from gpu_loader.errors import FileError
+from gpu_loader.storage.store import Entry, Store
+
+__all__ = ["refuse_enclosing_table", "refuse_table_marker"]
+
+_LIVE_FILES = {
+    "a Delta": "deltalake.DeltaTable({path!r}).file_uris()",
+    "an Iceberg": "[task.file.file_path for task in table.scan().plan_files()], with pyiceberg",
+    "a Hudi": "the base files of the table's latest file slices",
+}
+_MARKERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+
+
+def refuse_table_marker(store: Store, entry: Entry) -> None:
+    """Raise if this entry of a listing gives a table away."""
+    folder, _, name = entry.path.rpartition("/")
+    if name in _MARKERS:
+        raise _refusal(_MARKERS[name], store.show(folder))
+    if name.endswith((".metadata.json", ".metadata.json.gz")) and folder.endswith("/metadata"):
+        raise _refusal("an Iceberg", store.show(posixpath.dirname(folder)))
+
+
+def refuse_enclosing_table(store: Store, folder: str) -> None:
+    """Raise if `folder` is a table, one of its partitions, or Iceberg's `data` directory."""
+    while "=" in posixpath.basename(folder):
+        folder = posixpath.dirname(folder)
+    places = [posixpath.join(folder, name) for name in (*_MARKERS, "metadata")]
+    if posixpath.basename(folder) == "data":
+        places.append(posixpath.join(posixpath.dirname(folder), "metadata"))
+
+    def look(path: str) -> list[Entry]:
+        with contextlib.suppress(FileError):  # A key may open the data and nothing around it.
+            if (entry := store.stat(path)) and entry.is_dir:
+                return store.children(path) if path.endswith("metadata") else [entry]
+        return []
+
+    for entries in store.map(look, places):
+        for entry in entries:
+            refuse_table_marker(store, entry)
+
+
+def _refusal(kind: str, path: str) -> FileError:
+    return FileError(
+        f"{path} is {kind} table, whose directory also holds files that were deleted or replaced; "
+        f"pass the list of its live files instead: {_LIVE_FILES[kind].format(path=path)}. "
+        "Rows deleted inside a live file (deletion vectors, delete files) would still be read, "
+        "so compact such a table first"
+    )

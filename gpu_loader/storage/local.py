@@ -1,0 +1,100 @@
+"""Files that the operating system can open, network mounts included."""
+
+import contextlib
+import os
+import stat
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from gpu_loader.errors import FileError
+from gpu_loader.storage.store import Entry, R, T
+
+__all__ = ["LocalStore", "absolute", "unreadable"]
+
+
+def absolute(path: str) -> str:
+    """A path that survives a change of working directory. Links keep their names."""
+    head, dots, tail = os.path.expanduser(path).rpartition("/../")
+    if dots:  # Only the system knows where `link/..` leads.
+        return os.path.normpath(os.path.join(os.path.realpath(head + dots), tail.lstrip("/")))
+    return "/" + os.path.abspath(tail).lstrip("/")
+
+
+def unreadable(path: str, error: OSError) -> FileError:
+    """The error for a file that the system would not open or read."""
+    if isinstance(error, FileNotFoundError):
+        return FileError(f"{path} does not exist; if it was moved or deleted after the scan, scan again")
+    return FileError(f"cannot read {path}: {os.strerror(error.errno) if error.errno else error}")
+
+
+@dataclass(frozen=True)
+class LocalStore:
+    """The `Store` for local paths."""
+
+    def show(self, path: str) -> str:
+        return path
+
+    def address(self, path: str) -> str:
+        return path
+
+    def stat(self, path: str) -> Entry | None:
+        try:
+            found = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+        except OSError as error:
+            raise unreadable(path, error) from None
+        return Entry(path, stat.S_ISDIR(found.st_mode), found.st_size, found.st_mtime_ns, found.st_ino)
+
+    def children(self, path: str) -> list[Entry]:
+        try:
+            paths = [os.path.join(path, name) for name in os.listdir(path)]
+        except OSError as error:
+            raise unreadable(path, error) from None
+        # A broken link stays in the listing, with size -1, since it may stand for data.
+        return [self.stat(child) or Entry(child, False, -1) for child in paths]
+
+    def walk(self, path: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
+        waiting: list[tuple[str, tuple[str, ...]]] = [(path, ())]
+        while waiting:
+            folder, above = waiting.pop()
+            real = os.path.realpath(folder)
+            if real in above:
+                raise FileError(f"{folder} links back to {real}, which holds it; remove the link")
+            for entry in self.children(folder):
+                yield entry
+                if entry.is_dir and enter(os.path.basename(entry.path)):
+                    waiting.append((entry.path, (*above, real)))
+
+    def read(self, path: str, start: int, length: int) -> bytes:
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                data = os.pread(descriptor, length, start)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise unreadable(path, error) from None
+        if len(data) != length:
+            raise FileError(f"{path} has changed since it was listed: it is shorter now; scan again")
+        return data
+
+    def write(self, path: str, data: bytes) -> None:
+        folder = os.path.dirname(path)
+        partial = os.path.join(folder, f".{uuid.uuid4().hex}.tmp")
+        try:
+            os.makedirs(folder, exist_ok=True)
+            with open(partial, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, path)
+        except OSError as error:
+            raise FileError(f"cannot write {path}: {error.strerror}; choose another place") from None
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        return map(work, items)  # Threads only slow small local reads down.
