@@ -6,6 +6,7 @@ job = run(mpirun(2, script), check=False, timeout=60)       # job.returncode, jo
 """
 
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,20 @@ def mpirun(ranks, *arguments, bin=BIN):
 def torchrun(ranks, *arguments, options=()):
     meeting = ["--standalone", "--local-addr", "127.0.0.1"]
     return python("-m", "torch.distributed.run", *meeting, "--nproc-per-node", ranks, *options, *arguments)
+
+
+def horovodrun(ranks, *arguments):
+    bin = venv("horovod")
+    options = ["--gloo", "--network-interface", "lo", "-np", ranks]
+    return [bin / "horovodrun", *options, *python(*arguments, bin=bin)]
+
+
+def deepspeed(ranks, *arguments):
+    bin = venv("deepspeed")
+    # DeepSpeed looks for ninja on the PATH, and takes the number of ranks from --num_gpus even on the CPU.
+    settings = ["DS_ACCELERATOR=cpu", f"PATH={bin}{os.pathsep}{os.environ['PATH']}"]
+    options = ["--num_gpus", ranks, "--master_addr", "127.0.0.1", "--master_port", free_port()]
+    return ["env", *settings, bin / "deepspeed", *options, "--no_local_rank", *arguments]
 
 
 def venv(name):
@@ -84,3 +99,9 @@ def kill(process):
             with suppress(psutil.NoSuchProcess):
                 member.kill()
     process.wait()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

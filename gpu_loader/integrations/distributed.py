@@ -6,6 +6,7 @@ import sys
 
 import torch
 import torch.distributed as dist
+from torch.distributed import HashStore, Store, TCPStore  # type: ignore[attr-defined]
 
 from gpu_loader.errors import WorldError
 from gpu_loader.world import World, environment, running
@@ -41,14 +42,14 @@ def init_distributed() -> World:
     return World.detect()
 
 
-def _store(world: World) -> dist.Store | None:
+def _store(world: World) -> Store | None:
     """Where the ranks find each other. None leaves it to MASTER_ADDR and MASTER_PORT."""
     if world.size == 1:
-        return dist.HashStore()
+        return HashStore()
     if environment.has_meeting_point():
         return None
     if world.launcher == "slurm":
-        return dist.TCPStore(*environment.slurm_meeting_point(), world.size, is_master=world.rank == 0)
+        return TCPStore(*environment.slurm_meeting_point(), world.size, is_master=world.rank == 0)
     if world.launcher == "horovod":
         _start_horovod()
     elif world.launcher not in environment.MPI_LAUNCHERS:
@@ -59,15 +60,15 @@ def _store(world: World) -> dist.Store | None:
     return _announced_store(world)
 
 
-def _announced_store(world: World) -> dist.Store:
+def _announced_store(world: World) -> Store:
     """Rank 0 listens on any free port, and tells the others over MPI or Horovod."""
     host = "127.0.0.1" if world.local_size == world.size else socket.gethostname()
     if world.rank == 0:
-        store = dist.TCPStore(host, 0, world.size, is_master=True, wait_for_workers=False)
+        store = TCPStore(host, 0, world.size, is_master=True, wait_for_workers=False)
         all_gather_bytes(f"{host}:{store.port}".encode())
         return store
     host, _, port = all_gather_bytes(b"")[0].decode().rpartition(":")
-    return dist.TCPStore(host, int(port), world.size)
+    return TCPStore(host, int(port), world.size)
 
 
 def _start_horovod() -> None:

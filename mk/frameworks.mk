@@ -1,0 +1,9 @@
+SLOW_SUITES += test-frameworks
+.PHONY: test-frameworks
+
+.venvs/deepspeed/.ready: requirements/frameworks-deepspeed.txt .venvs/deepspeed/pyvenv.cfg
+	DS_BUILD_OPS=0 DS_ACCELERATOR=cpu $(@D)/bin/python $(PIP_INSTALL) --requirement $<
+	touch $@
+
+test-frameworks: .venvs/deepspeed/.ready .venvs/horovod/.ready
+	$(BIN)/python -m pytest -m slow tests/frameworks
