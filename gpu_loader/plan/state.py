@@ -1,0 +1,122 @@
+"""The checkpoint format: a flat dict of JSON scalars whose keys never change.
+
+Flat, because `torch.distributed.checkpoint` loads leaf by leaf into the keys of a fresh state, and would
+lose a list that has changed length.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, get_args
+
+from gpu_loader.errors import ArgumentError, StateError
+from gpu_loader.plan.position import Leg, Pace, Position
+from gpu_loader.plan.shares import Plan
+from gpu_loader.plan.steps import Ending
+
+VERSION = 1
+State = dict[str, Any]
+
+_TYPES = {
+    "version": int,
+    "fingerprint": str,
+    "files": int,
+    "rows": int,
+    "shuffle": bool,
+    "seed": int,
+    "shuffle_buffer": int,
+    "lanes": int,
+    "epoch": int,
+    "legs": str,
+    "checksum": str,
+}
+
+
+class DataIdentity(NamedTuple):
+    """What a checkpoint remembers of the files."""
+
+    fingerprint: str
+    files: int
+    rows: int
+
+
+def write_state(data: DataIdentity, plan: Plan, position: Position) -> State:
+    return seal(
+        {
+            "version": VERSION,
+            **data._asdict(),
+            "shuffle": plan.shuffle,
+            "seed": plan.seed,
+            "shuffle_buffer": plan.buffer,
+            "lanes": plan.lanes or 0,
+            "epoch": position.epoch,
+            "legs": json.dumps([[*leg.pace, leg.steps] for leg in position.legs], separators=(",", ":")),
+        }
+    )
+
+
+def read_state(state: object, data: DataIdentity, plan: Plan, *, adopt_buffer: bool) -> tuple[Plan, Position]:
+    """The plan and position to resume with. Raises `StateError` unless the state fits."""
+    stored = unseal(state, _TYPES, VERSION)
+    if stored["fingerprint"] != data.fingerprint:
+        raise StateError(
+            f"the checkpoint is of other data: {stored['rows']} rows in {stored['files']} files then, "
+            f"{data.rows} rows in {data.files} files now, and the names, sizes, row groups, filters or split "
+            "differ; pass the same files (a saved catalog pins a growing folder), or start a new epoch "
+            "with set_epoch() instead of loading this state"
+        )
+    ours = {"shuffle": plan.shuffle, "seed": plan.seed, "lanes": plan.lanes}
+    if plan.shuffle and not adopt_buffer:
+        ours["shuffle_buffer"] = plan.buffer
+    for name, value in ours.items():
+        theirs = stored[name] or None if name == "lanes" else stored[name]
+        if theirs != value:
+            raise StateError(
+                f"the checkpoint has {name}={theirs}, and this loader {name}={value}; pass {name}={theirs}"
+            )
+    if adopt_buffer:
+        plan = replace(plan, buffer=stored["shuffle_buffer"])
+    try:
+        position = Position(stored["epoch"], tuple(_read_leg(*leg) for leg in json.loads(stored["legs"])))
+        if position.epoch < 0 or plan.buffer < 1:
+            raise ValueError("a count is out of range")
+        if position.legs:
+            plan.assign(position, position.legs[-1].pace)
+    except (ArgumentError, TypeError, ValueError) as error:
+        raise _damaged(str(error)) from error
+    return plan, position
+
+
+def seal(fields: State) -> State:
+    """Add a checksum, since a changed count would otherwise resume at a wrong row in silence."""
+    text = json.dumps(fields, sort_keys=True, separators=(",", ":"))
+    return {**fields, "checksum": hashlib.sha256(text.encode()).hexdigest()[:16]}
+
+
+def unseal(state: object, types: Mapping[str, type], version: int) -> State:
+    """Check a state's version, keys and checksum."""
+    if not isinstance(state, Mapping):
+        raise StateError(f"expected the dict that state_dict() returned, not a {type(state).__name__}")
+    if isinstance(state.get("version"), int) and state["version"] > version:
+        raise StateError(
+            f"the checkpoint has format version {state['version']}, and this gpu-loader reads up to "
+            f"{version}; upgrade gpu-loader"
+        )
+    for name, kind in types.items():
+        if type(state.get(name)) is not kind:
+            raise _damaged(f"{name!r} is {state[name]!r}" if name in state else f"it has no {name!r}")
+    sealed = seal({name: state[name] for name in types if name != "checksum"})
+    if sealed["checksum"] != state["checksum"]:
+        raise _damaged("its checksum does not match its values")
+    return sealed
+
+
+def _read_leg(size: int, batch_size: int, ending: Ending, steps: int) -> Leg:
+    if ending not in get_args(Ending) or not all(type(n) is int and n > 0 for n in (size, batch_size, steps)):
+        raise ValueError(f"{[size, batch_size, ending, steps]} is not a leg")
+    return Leg(Pace(size, batch_size, ending), steps)
+
+
+def _damaged(reason: str) -> StateError:
+    return StateError(f"the loader's checkpoint is damaged: {reason}; load what state_dict() gave, unchanged")
