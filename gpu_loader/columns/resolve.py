@@ -1,0 +1,156 @@
+"""Turn `columns=` and `label=` into a `Layout`."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_loader.catalog import Leaf
+from gpu_loader.columns.dtypes import FLOATS
+from gpu_loader.columns.features import find_leaf, natural_dtype, resolve_feature, struct_leaves
+from gpu_loader.columns.layout import ROW_INDEX, Field, Layout
+from gpu_loader.columns.specs import Column, Columns, Keyed, Stack, as_column, ordered
+from gpu_loader.errors import ArgumentError, ColumnError, LoaderWarning
+
+Leaves = Mapping[str, Leaf]
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+def resolve_layout(
+    leaves: Leaves,
+    columns: Columns | None = None,
+    labels: Sequence[str] = (),
+    *,
+    row_index: bool = False,
+    pad_last: bool = False,
+    has_transform: bool = False,
+) -> Layout:
+    """Raises `ColumnError` for anything that the schema alone shows to be wrong."""
+    named = _all_columns(leaves) if columns is None else _named(columns)
+    fields = [field for name, spec in named for field in _fields(name, spec, leaves)]
+    if row_index:
+        leaf = Leaf(ROW_INDEX, pa.int64(), "scalar", 1)
+        feature = replace(resolve_feature(ROW_INDEX, Column(ROW_INDEX), leaf), origin="row")
+        fields.append(Field(ROW_INDEX, "column", (feature,)))
+    for label in labels:
+        taken = {field.name for field in fields} | {e.name for e in Layout(tuple(fields), pad_last).entries}
+        # A transform may make the label itself.
+        if label not in taken and (label in leaves or not has_transform):
+            feature = resolve_feature(label, Column(label), find_leaf(label, leaves))
+            fields.append(Field(label, "column", (feature,)))
+    if not fields:
+        raise ArgumentError("columns= is empty; name at least one column, or leave it out to get them all")
+    layout = Layout(tuple(fields), pad_last)
+    _check_names(layout, () if has_transform else labels)
+    return layout
+
+
+def _all_columns(leaves: Leaves) -> list[tuple[str, Column]]:
+    left_out = ", ".join(
+        f"{name!r} ({leaf.unsupported})" for name, leaf in leaves.items() if leaf.unsupported
+    )
+    names = [
+        name for name, leaf in leaves.items() if not leaf.unsupported and not _PANDAS_INDEX.fullmatch(name)
+    ]
+    if not names:
+        raise ColumnError(
+            f"the files have no usable column{left_out and f', only {left_out}'}; rewrite them with numbers, "
+            "strings or flat lists of those"
+        )
+    if left_out:
+        warnings.warn(
+            f"left out because they have no tensor form: {left_out}; choose columns= to silence this",
+            LoaderWarning,
+            stacklevel=4,
+        )
+    return [(name, Column(name)) for name in names]
+
+
+def _named(columns: Columns) -> Sequence[tuple[str, Column | Stack | Keyed]]:
+    if isinstance(columns, Mapping):
+        for name in columns:
+            if not isinstance(name, str):
+                raise ArgumentError(f"the keys of columns= name the outputs, so must be str, not {name!r}")
+        return [
+            (k, spec if isinstance(spec, Stack | Keyed) else as_column(spec)) for k, spec in columns.items()
+        ]
+    specs = [columns] if isinstance(columns, str | Column | Stack | Keyed) else ordered("columns=", columns)
+    return [(column.name, column) for column in map(as_column, specs)]
+
+
+def _fields(name: str, spec: Column | Stack | Keyed, leaves: Leaves) -> Iterator[Field]:
+    if isinstance(spec, Stack):
+        yield _stack(name, spec, leaves)
+    elif isinstance(spec, Keyed):
+        yield _keyed(name, spec, leaves)
+    else:
+        for source in struct_leaves(spec.name, leaves) or [spec.name]:
+            output = name + source.removeprefix(spec.name)
+            feature = resolve_feature(output, replace(spec, name=source), find_leaf(source, leaves))
+            yield Field(output, "column", (feature,))
+
+
+def _stack(name: str, stack: Stack, leaves: Leaves) -> Field:
+    features = []
+    for member in map(as_column, stack.columns):
+        leaf = find_leaf(member.name, leaves)
+        if stack.dtype and member.dtype not in (None, stack.dtype):
+            raise ColumnError(f"Stack {name!r} is {stack.dtype}, and holds {member!r}; keep one dtype=")
+        spec = replace(member, fill=stack.fill) if member.fill is None else member
+        features.append(resolve_feature(member.name, spec, leaf, dtype=stack.dtype))
+        if leaf.nesting != "scalar":
+            raise ColumnError(
+                f"Stack {name!r} takes scalars, and {leaf.name!r} is a list; give it its own name"
+            )
+        if features[-1].dtype != features[0].dtype:
+            raise ColumnError(
+                f"Stack {name!r} mixes {features[0].name!r} ({features[0].dtype}) with {member.name!r} "
+                f"({features[-1].dtype}); choose one type with Stack(..., dtype=)"
+            )
+    return Field(name, "stack", tuple(features))
+
+
+def _keyed(name: str, keyed: Keyed, leaves: Leaves) -> Field:
+    members = [(spec, find_leaf(spec.name, leaves)) for spec in map(as_column, keyed.columns)]
+    for spec, _ in members:
+        if spec.pad != "right" or spec.pad_value != 0:
+            raise ColumnError(
+                f"Keyed {name!r} cuts lists and never pads them; remove the padding of {spec!r}"
+            )
+    for key, count in Counter(spec.name for spec, _ in members).items():
+        if count > 1:
+            raise ColumnError(f"Keyed {name!r} has the key {key!r} {count} times; list it once")
+    dtypes = {natural_dtype(spec, leaf): spec.name for spec, leaf in members}
+    if len(dtypes) == 1:
+        dtype = next(iter(dtypes))
+    elif dtypes.keys() & FLOATS:
+        mixed = " and ".join(f"{key!r} ({dtype})" for dtype, key in dtypes.items())
+        raise ColumnError(f"Keyed {name!r} mixes {mixed}; give them one type with Column(..., dtype=)")
+    else:
+        dtype = np.result_type(*dtypes).name
+    # The members are joined batch by batch, so their parts carry names that no output can have.
+    features = (
+        resolve_feature(f"{name}\0{s.name}", s, leaf, dtype=dtype, in_keyed=True) for s, leaf in members
+    )
+    return Field(name, "keyed", tuple(features))
+
+
+def _check_names(layout: Layout, labels: Sequence[str]) -> None:
+    outputs = [entry.name for entry in layout.entries]
+    for names in (outputs, [part.name for field in layout.fields for part in field.parts]):
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise ColumnError(
+                    f"{count} outputs are named {name!r}; list each once, or rename one with a dict"
+                )
+    for label in labels:
+        if label not in outputs:
+            raise ColumnError(
+                f"label {label!r} is a list, so not one tensor; pad it with Column({label!r}, length=), "
+                f"or pass label={[f'{label}__values', f'{label}__offsets']} with it in columns="
+            )

@@ -1,0 +1,141 @@
+"""The specs that `columns=` takes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, Literal
+
+import numpy as np
+
+from gpu_loader.arguments import flag, one_of, whole_number
+from gpu_loader.columns.dtypes import NANOSECONDS, dtype_name
+from gpu_loader.errors import ArgumentError
+from gpu_loader.hashing import check_fold
+
+Fill = int | float | str | bytes
+
+
+@dataclass(frozen=True, repr=False)
+class Column:
+    """One Parquet column, and what to do with its values: hash, fold, fill, then cast."""
+
+    name: str
+    _: KW_ONLY
+    dtype: Any = None
+    """A torch dtype to cast to. A cast to an int raises on overflow or a fraction."""
+    fill: Fill | None = None
+    """Replaces nulls. A number is the output itself; a string is hashed and folded."""
+    buckets: int | None = None
+    """Fold ids and hashes into `[reserve, buckets)`."""
+    reserve: int = 0
+    mask: bool = False
+    """Add `name__valid`, false where the row is null."""
+    unit: Literal["D", "s", "ms", "us", "ns"] | None = None
+    """For times, dates and durations. The default is microseconds."""
+    length: int | None = None
+    """Pad or cut a list to `[B, length]`, and add `name__lengths`."""
+    keep: Literal["first", "last"] = "first"
+    pad: Literal["right", "left"] = "right"
+    pad_value: float = 0
+    raw: bool = False
+    """Give a pyarrow array on the host instead of a tensor."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise ArgumentError(f"a column's name must be a str, not {self.name!r}")
+        try:
+            _make_plain(self)
+            self._check()
+        except ArgumentError as error:
+            raise ArgumentError(f"Column({self.name!r}): {error}") from None
+
+    def _check(self) -> None:
+        check_fold(self.buckets, self.reserve)
+        flag("mask", self.mask)
+        one_of("keep", self.keep, ("first", "last"))
+        one_of("pad", self.pad, ("right", "left"))
+        if self.unit is not None:
+            one_of("unit", self.unit, NANOSECONDS)
+        if not isinstance(self.pad_value, int | float):
+            raise ArgumentError(f"pad_value must be a number, not {self.pad_value!r}")
+        options = self._options()
+        if self.length is not None:
+            whole_number("length", self.length, 1, 2**31 - 1)
+        elif unused := options.keys() & {"keep", "pad", "pad_value"}:
+            raise ArgumentError(f"{min(unused)}= has no effect without length=")
+        if flag("raw", self.raw) and (unused := options.keys() - {"raw", "fill"}):
+            raise ArgumentError(f"raw=True gives the values as stored, so it cannot go with {min(unused)}=")
+
+    def _options(self) -> dict[str, object]:
+        given = ((field.name, getattr(self, field.name), field.default) for field in fields(self)[1:])
+        return {name: value for name, value, default in given if value != default}
+
+    def __repr__(self) -> str:
+        return f"Column({', '.join([repr(self.name), *(f'{k}={v!r}' for k, v in self._options().items())])})"
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Scalar columns as one contiguous `[B, n]` tensor."""
+
+    columns: Iterable[str | Column]
+    _: KW_ONLY
+    dtype: Any = None
+    """Needed where the columns differ in type."""
+    fill: Fill | None = None
+    """For the columns that have no fill of their own."""
+
+    def __post_init__(self) -> None:
+        _make_plain(self)
+        object.__setattr__(self, "columns", _members("Stack", self.columns))
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """Columns as `name__values` and `name__lengths`, key by key: TorchRec's `KeyedJaggedTensor` layout."""
+
+    columns: Iterable[str | Column]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", _members("Keyed", self.columns))
+
+
+Spec = str | Column | Stack | Keyed
+Columns = str | Column | Iterable[str | Column] | Mapping[str, Spec]
+
+
+def as_column(spec: object) -> Column:
+    if isinstance(spec, Stack | Keyed):
+        kind = type(spec).__name__
+        raise ArgumentError(f'a {kind} needs a name of its own: columns={{"name": {kind}([...])}}')
+    if not isinstance(spec, str | Column):
+        raise ArgumentError(f"expected a column's name or a Column, not {spec!r}; for several, use a Stack")
+    return Column(spec) if isinstance(spec, str) else spec
+
+
+def _make_plain(spec: Column | Stack) -> None:
+    """Replace numpy's and torch's values with Python's, which compare and print alike everywhere."""
+    for field in fields(spec):
+        if isinstance(value := getattr(spec, field.name), np.generic):
+            object.__setattr__(spec, field.name, value.item())
+    if spec.dtype is not None:
+        object.__setattr__(spec, "dtype", dtype_name(spec.dtype))
+    if not isinstance(spec.fill, Fill | None):
+        raise ArgumentError(f"fill must be a number or a string, not {spec.fill!r}")
+
+
+def ordered(what: str, items: object) -> list[Any]:
+    if isinstance(items, set | frozenset):
+        raise ArgumentError(f"{what} got a set, whose order differs from rank to rank; pass sorted(...)")
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise ArgumentError(f"{what} takes a list of columns, not {items!r}")
+    return list(items)
+
+
+def _members(kind: str, columns: object) -> tuple[Column, ...]:
+    members = tuple(as_column(member) for member in ordered(kind, columns))
+    if not members:
+        raise ArgumentError(f"{kind} needs at least one column")
+    for member in members:
+        if member.raw:
+            raise ArgumentError(f"{member!r} is not a tensor, so it cannot be part of a {kind}")
+    return members
