@@ -1,0 +1,1 @@
+"""Decode pieces of row groups into flat arrays."""

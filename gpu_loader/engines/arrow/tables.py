@@ -1,0 +1,128 @@
+"""Read columns with pyarrow: whole row groups at once, and huge ones slice by slice."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from gpu_loader.catalog import Opened
+from gpu_loader.engines.reads import Read, Source
+
+# Without a buffer size, pyarrow reads a column chunk whole before it decodes the first row.
+_STREAM_BYTES = 2**20
+_STREAM_ROWS = 2**16
+
+
+def read_table(read: Read, columns: Sequence[int], int96_unit: str) -> pa.Table:
+    source = read.source
+    with source.open() as opened:
+        reader = _reader(opened, int96_unit)
+        table = reader.read_row_groups(source.in_file, column_indices=columns, use_threads=False)
+    if table.num_rows != source.stored_rows:
+        raise source.damaged(f"it holds {table.num_rows} rows, and its footer says {source.stored_rows}")
+    if read.whole:
+        return table
+    kept = read.selection()
+    table = table.slice(kept.start, kept.stop - kept.start)
+    return table if kept.mask is None else _filter(table, kept.mask)
+
+
+class Cursor:
+    """A place in some columns of a huge row group. pyarrow cannot seek, so it only moves forward."""
+
+    def __init__(self, columns: Sequence[int], int96_unit: str) -> None:
+        self._columns, self._int96_unit = columns, int96_unit
+        self._source: Source | None = None
+        self._open_file = ExitStack()
+        self._batches: Iterator[pa.RecordBatch] = iter(())
+        self._batch: pa.RecordBatch | None = None
+        self._at = 0
+
+    def read(self, read: Read) -> pa.Table:
+        source, kept = read.source, read.selection()
+        slices = []
+        # Opened anew for each slice, which notices a file that has changed meanwhile.
+        with source.open():
+            if source is not self._source or kept.start < self._at:
+                self._start(source)
+            while self._at < kept.stop:
+                start = self._at
+                rows = self._advance(source, (kept.start if start < kept.start else kept.stop) - start)
+                if start >= kept.start:
+                    mask = (
+                        None if kept.mask is None else kept.mask[start - kept.start : self._at - kept.start]
+                    )
+                    slices.append(rows if mask is None else _filter(rows, mask))
+        if self._at == source.stored_rows:
+            self.close()
+        return pa.concat_tables(slices)
+
+    def _start(self, source: Source) -> None:
+        self.close()
+        reader = _reader(
+            self._open_file.enter_context(source.request.open()), self._int96_unit, _STREAM_BYTES
+        )
+        self._batches = reader.iter_batches(_STREAM_ROWS, source.in_file, self._columns, use_threads=False)
+        self._source = source
+
+    def _advance(self, source: Source, most: int) -> pa.Table:
+        batch = self._batch or next(self._batches, None)
+        if batch is None:
+            raise source.damaged(f"it ends after {self._at} rows, and its footer says {source.stored_rows}")
+        self._batch = batch.slice(most) if most < len(batch) else None
+        self._at += min(most, len(batch))
+        return pa.Table.from_batches([batch.slice(0, most)])
+
+    def close(self) -> None:
+        self._source, self._batches, self._batch, self._at = None, iter(()), None, 0
+        # As if by an error, so that the file is not checked again: `read` has done so for all it gave out.
+        self._open_file.__exit__(GeneratorExit, GeneratorExit(), None)
+
+
+def leaf_chunks(table: pa.Table, path: Sequence[str]) -> list[pa.Array]:
+    """The leaf at `path`, null wherever a struct above it is."""
+    chunks: list[pa.Array] = table.column(path[0]).chunks
+    for name in path[1:]:
+        structs = [chunk.storage if isinstance(chunk, pa.ExtensionArray) else chunk for chunk in chunks]
+        chunks = [pc.struct_field(chunk, [chunk.type.get_field_index(name)]) for chunk in structs]
+    return [chunk for chunk in chunks if len(chunk)]
+
+
+def _filter(table: pa.Table, mask: NDArray[np.bool_]) -> pa.Table:
+    schema = pa.schema(map(_without_views, table.schema))
+    return (table if schema == table.schema else table.cast(schema)).filter(pa.array(mask))
+
+
+def _without_views(field: pa.Field) -> pa.Field:
+    """pyarrow cannot filter string views, at any depth."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_without_views, kind)))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        inner = _without_views(kind.value_field)
+        return field if inner == kind.value_field else field.with_type(pa.large_list(inner))
+    if pa.types.is_fixed_size_list(kind):
+        return field.with_type(pa.list_(_without_views(kind.value_field), kind.list_size))
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return (
+        field.with_type(plain[kind])
+        if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind)
+        else field
+    )
+
+
+def _reader(opened: Opened, int96_unit: str, buffer_size: int = 0) -> pq.ParquetReader:
+    reader = pq.ParquetReader()
+    reader.open(
+        opened.source,
+        metadata=opened.metadata,
+        pre_buffer=False,
+        buffer_size=buffer_size,
+        coerce_int96_timestamp_unit=int96_unit,
+        page_checksum_verification=True,
+    )
+    return reader

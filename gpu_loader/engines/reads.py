@@ -1,0 +1,167 @@
+"""Which rows of which file some pieces stand for."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpu_loader.catalog import Catalog, Fetcher, Opened, Request
+from gpu_loader.columns.layout import Feature
+from gpu_loader.errors import FileError, LoaderError
+from gpu_loader.plan.windows import Piece
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Stored rows `[start, stop)`, less those where `mask` is false."""
+
+    start: int
+    stop: int
+    mask: NDArray[np.bool_] | None = None
+
+
+class Source:
+    """Row groups of one file, fetched together."""
+
+    def __init__(self, catalog: Catalog, fetcher: Fetcher, groups: Sequence[int], request: Request) -> None:
+        self.groups = groups
+        """Indices into `catalog.groups`."""
+        self.file = int(catalog.groups.file[groups[0]])
+        self.in_file = [int(catalog.groups.index[group]) for group in groups]
+        self.stored_rows = sum(int(catalog.groups.stored[group]) for group in groups)
+        self.request = request
+        self.place = f"{catalog.files[self.file]}, row group {' or '.join(map(str, self.in_file))}"
+        self._fetcher = fetcher
+        self._matches: NDArray[np.bool_] | None = None
+        self._lock = threading.Lock()
+
+    def matches(self) -> NDArray[np.bool_]:
+        """Which rows of the one row group pass the filter. Worked out once, however many columns ask."""
+        with self._lock:
+            if self._matches is None:
+                self._matches = self._fetcher.match(self.file, self.in_file[0])
+            return self._matches
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turn a decoder's error into one that names the place."""
+        try:
+            yield
+        except (LoaderError, MemoryError):
+            raise
+        except (pa.ArrowException, OSError) as error:
+            raise self.damaged(str(error)) from error
+
+    @contextmanager
+    def open(self) -> Iterator[Opened]:
+        with self.blamed(), self.request.open() as opened:
+            yield opened
+
+    def damaged(self, reason: str) -> FileError:
+        return FileError(f"cannot decode {self.place}: {reason.strip()}; restore the file, or leave it out")
+
+
+class Read:
+    """Whole row groups of one file, or some rows of one row group."""
+
+    def __init__(self, catalog: Catalog, source: Source, pieces: Sequence[Piece], streamed: bool) -> None:
+        self.source, self.streamed = source, streamed
+        self.rows = sum(piece.rows for piece in pieces)
+        self.whole = self.rows == source.stored_rows
+        self._groups, self._piece = catalog.groups, pieces[0]
+        self._selection: Selection | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """The compressed bytes of the chosen columns; of a huge row group, this slice's share of them."""
+        total = self.source.request.nbytes
+        return total * self.rows // int(self._groups.rows[self._piece.group]) if self.streamed else total
+
+    def selection(self) -> Selection:
+        """The rows to keep, counted over the source's row groups laid end to end."""
+        if self._selection is None:
+            self._selection = self._select()
+        return self._selection
+
+    def _select(self) -> Selection:
+        if self.whole:
+            return Selection(0, self.rows)
+        group = self._piece.group
+        start = int(self._groups.skip[group]) + self._piece.start
+        if self._groups.matches[group] == self._groups.stored[group]:
+            return Selection(start, start + self.rows)
+        matches = self.source.matches()
+        first, last = _nth_true(matches, start), _nth_true(matches, start + self.rows - 1)
+        return Selection(first, last + 1, matches[first : last + 1])
+
+    def row_numbers(self) -> NDArray[np.int64]:
+        """Each row's position in the unfiltered data set."""
+        first_row, stored = self._groups.first_row, self._groups.stored
+        if self.whole:
+            ranges = [
+                np.arange(first_row[g], first_row[g] + stored[g], dtype=np.int64) for g in self.source.groups
+            ]
+            return np.concatenate(ranges)
+        kept = self.selection()
+        rows = np.arange(self.rows) if kept.mask is None else np.flatnonzero(kept.mask)
+        return rows + (kept.start + int(first_row[self._piece.group]))
+
+
+class Reads:
+    """Turns one share's pieces into reads, in order, and starts their fetches."""
+
+    def __init__(self, catalog: Catalog, fetcher: Fetcher, features: Sequence[Feature], buffer: int) -> None:
+        self._catalog, self._fetcher, self._buffer = catalog, fetcher, buffer
+        self._names = list(
+            dict.fromkeys(feature.leaf.name for feature in features if feature.origin == "file")
+        )
+        self._unfinished: Source | None = None
+
+    def plan(self, pieces: Sequence[Piece]) -> list[Read]:
+        groups = self._catalog.groups
+        runs: list[list[Piece]] = []
+        joins_file = None
+        for piece in pieces:
+            whole = piece.rows == groups.stored[piece.group] and not is_huge(
+                self._catalog, piece, self._buffer
+            )
+            if whole and groups.file[piece.group] == joins_file:
+                runs[-1].append(piece)
+            else:
+                runs.append([piece])
+            joins_file = groups.file[piece.group] if whole else None
+        return [self._read(run) for run in runs]
+
+    def _read(self, pieces: list[Piece]) -> Read:
+        catalog, groups = self._catalog, [piece.group for piece in pieces]
+        streamed = is_huge(catalog, pieces[0], self._buffer)
+        source = self._unfinished
+        if source is None or source.groups != groups:
+            file = int(catalog.groups.file[groups[0]])
+            columns = sorted(found.column for name in self._names if (found := catalog.locate(file, name)))
+            in_file = catalog.groups.index[groups].tolist()
+            request = self._fetcher.request(file, in_file, columns, stream=streamed)
+            source = Source(catalog, self._fetcher, groups, request)
+        # The next piece of this row group shares its fetch and its filter.
+        self._unfinished = source if pieces[-1].stop < catalog.groups.rows[groups[-1]] else None
+        return Read(catalog, source, pieces, streamed)
+
+
+def is_huge(catalog: Catalog, piece: Piece, buffer: int) -> bool:
+    """Whether the piece's row group is too large to decode whole."""
+    return bool(catalog.groups.stored[piece.group] > buffer)
+
+
+def _nth_true(mask: NDArray[np.bool_], number: int) -> int:
+    # In blocks, because the indices of a huge row group would take eight times its mask.
+    block = 2**16
+    for start in range(0, len(mask), block):
+        found = int(np.count_nonzero(mask[start : start + block]))
+        if number < found:
+            return start + int(np.flatnonzero(mask[start : start + block])[number])
+        number -= found
+    raise IndexError("the mask has too few matches")
