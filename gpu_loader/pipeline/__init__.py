@@ -1,0 +1,1 @@
+"""From windows to batches: prefetch, permute, stage to the device, slice."""

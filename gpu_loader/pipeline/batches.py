@@ -1,0 +1,111 @@
+"""Slice blocks into the dicts that the caller gets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from gpu_loader.columns.layout import PADDING, Layout, Part
+from gpu_loader.errors import DataError
+from gpu_loader.pipeline.block import Block, Ragged
+
+Batch = dict[str, Any]
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+class Slicer:
+    """Cuts many batches with one call per column, which costs a fraction of slicing them one by one."""
+
+    def __init__(self, layout: Layout, device: torch.device) -> None:
+        self._layout, self._device = layout, device
+        self._names = [entry.name for entry in layout.entries]
+
+    def batches(self, block: Block, size: int) -> list[Batch]:
+        """`block` as batches of `size` rows, which must divide it."""
+        sizes = [size] * (block.rows // size)
+        columns: list[Sequence[Any]] = []
+        for field in self._layout.fields:
+            parts = field.parts
+            if field.kind == "keyed":
+                columns += _keyed(field.name, [block.parts[f.name] for f in field.features], size, len(sizes))
+                parts = tuple(part for feature in field.features for part in feature.parts[1:])
+            for part in parts:
+                held = block.parts[part.name]
+                if part.form == "dense":
+                    columns.append(_split(held, sizes))
+                elif part.form == "ragged":
+                    columns += _lists(part.name, held, size)
+                else:
+                    columns.append(
+                        [held[at : at + size].combine_chunks() for at in range(0, block.rows, size)]
+                    )
+        if self._layout.padded:
+            padding = block.parts.get(PADDING)
+            columns.append(_split(self._flags(block.rows, False) if padding is None else padding, sizes))
+        return [dict(zip(self._names, batch, strict=True)) for batch in zip(*columns, strict=True)]
+
+    def padded(self, block: Block | None, rows: int) -> list[Block]:
+        """Blocks that come to `rows`: this one, then filler."""
+        blocks = []
+        if block is not None:
+            blocks.append(Block(block.rows, {**block.parts, PADDING: self._flags(block.rows, False)}))
+            rows -= block.rows
+        if rows:
+            parts = {name: self._filler(part, rows) for name, part in self._layout.parts.items()}
+            blocks.append(Block(rows, {**parts, PADDING: self._flags(rows, True)}))
+        return blocks
+
+    def _flags(self, rows: int, value: bool) -> Tensor:
+        return torch.full((rows,), value, dtype=torch.bool, device=self._device)
+
+    def _filler(self, part: Part, rows: int) -> Any:
+        if part.form == "raw":
+            return pa.chunked_array([pa.nulls(rows, part.dtype)])
+        dtype = torch_dtype(part.dtype)
+        if part.form == "dense":
+            return torch.zeros((rows, *part.shape), dtype=dtype, device=self._device)
+        offsets = torch.zeros(rows + 1, dtype=torch.int64, device=self._device)
+        return Ragged(torch.zeros(0, dtype=dtype, device=self._device), offsets, np.zeros(rows + 1, np.int64))
+
+
+def _split(tensor: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
+    # Ordinary views share one version counter: changing a batch in place would then fail the backward
+    # pass of another. These do not overlap, so each can have its own.
+    return tensor.unsafe_split_with_sizes(sizes)
+
+
+def _counts(name: str, lists: Ragged, size: int) -> list[int]:
+    counts: list[int] = np.diff(lists.bounds[::size]).tolist()
+    if max(counts) >= 2**31:
+        raise DataError(f"a batch of {name!r} has {max(counts)} values, too many for int32; lower batch_size")
+    return counts
+
+
+def _lists(name: str, lists: Ragged, size: int) -> list[Sequence[Tensor]]:
+    counts = _counts(name, lists, size)
+    by_batch = lists.offsets.unfold(0, size + 1, size)
+    offsets = (by_batch - by_batch[:, :1]).to(torch.int32).reshape(-1)
+    return [_split(lists.own_values, counts), _split(offsets, [size + 1] * len(counts))]
+
+
+def _keyed(name: str, members: list[Tensor | Ragged], size: int, count: int) -> list[Sequence[Tensor]]:
+    first = members[0].values if isinstance(members[0], Ragged) else members[0]
+    lengths = torch.ones((count, len(members), size), dtype=torch.int32, device=first.device)
+    by_key = []
+    for key, member in enumerate(members):
+        if isinstance(member, Ragged):
+            lengths[:, key] = member.offsets.diff().view(count, size)
+            by_key.append(_split(member.own_values, _counts(name, member, size)))
+        else:
+            if member.dim() == 2:
+                lengths[:, key] = member.shape[1]
+            by_key.append(_split(member.reshape(-1), [member.numel() // count] * count))
+    values = [torch.cat(batch) for batch in zip(*by_key, strict=True)]
+    return [values, _split(lengths.view(-1), [len(members) * size] * count)]

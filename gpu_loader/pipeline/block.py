@@ -1,0 +1,65 @@
+"""Rows held column by column: a window, or some of it. Plain torch, the same on every device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Lists. A slice keeps all of `values`, so its int64 offsets need not start at 0."""
+
+    values: Tensor
+    offsets: Tensor
+    bounds: NDArray[np.int64]
+    """The offsets again, on the host, so that slicing never waits for the device."""
+
+    def slice(self, start: int, stop: int) -> "Ragged":
+        return Ragged(self.values, self.offsets[start : stop + 1], self.bounds[start : stop + 1])
+
+    @property
+    def own_values(self) -> Tensor:
+        return self.values[int(self.bounds[0]) : int(self.bounds[-1])]
+
+
+@dataclass(frozen=True)
+class Block:
+    """A tensor, a `Ragged` or, for a raw column, a pyarrow chunked array, by the name of its part."""
+
+    rows: int
+    parts: Mapping[str, Any]
+
+    def slice(self, start: int, stop: int) -> "Block":
+        if stop - start == self.rows:
+            return self
+        parts = {
+            name: part.slice(start, stop) if isinstance(part, Ragged) else part[start:stop]
+            for name, part in self.parts.items()
+        }
+        return Block(stop - start, parts)
+
+
+def concat(blocks: Sequence[Block]) -> Block:
+    """The rows end to end, in new memory."""
+    parts = {name: _concat([block.parts[name] for block in blocks]) for name in blocks[0].parts}
+    return Block(sum(block.rows for block in blocks), parts)
+
+
+def _concat(parts: list[Any]) -> Any:
+    if isinstance(parts[0], Tensor):
+        return torch.cat(parts)
+    if not isinstance(parts[0], Ragged):
+        return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
+    offsets, bounds, total = [], [], 0
+    for number, part in enumerate(parts):
+        shift, first = total - int(part.bounds[0]), min(number, 1)
+        offsets.append(part.offsets[first:] + shift)
+        bounds.append(part.bounds[first:] + shift)
+        total = int(part.bounds[-1]) + shift
+    return Ragged(torch.cat([part.own_values for part in parts]), torch.cat(offsets), np.concatenate(bounds))

@@ -1,0 +1,76 @@
+"""One share's rows, in order, from windows that are fetched and decoded ahead."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from gpu_loader.pipeline.block import Block, concat
+from gpu_loader.pipeline.work import Builder, Built, Job
+from gpu_loader.plan.windows import Window
+
+_MOST_WINDOWS_AHEAD = 32
+
+Receive = Callable[[Callable[[], Built]], Block]
+
+
+class Feed:
+    """Holds two buffers' worth of decoded windows, and the compressed bytes of two more."""
+
+    def __init__(self, windows: Iterator[Window], builder: Builder, buffer: int, receive: Receive) -> None:
+        self._windows, self._builder, self._receive = windows, builder, receive
+        self._budget = 2 * buffer
+        self._fetching: deque[tuple[Window, Job]] = deque()
+        self._decoding: deque[tuple[Window, Callable[[], Built]]] = deque()
+        self._block = Block(0, {})
+        self._at = 0
+        self._copy_tail = False
+
+    def take(self, size: int, most: int = 1) -> Block:
+        """The next rows: `size` times some number from 1 to `most`."""
+        if self._at == self._block.rows:
+            self._next_window()
+        count = (self._block.rows - self._at) // size
+        if self._copy_tail and count <= 1:
+            # The caller still holds one batch while asking for the next. If that batch is a copy, this
+            # window's memory is free for the window after the next, and two are enough instead of three.
+            self._block, self._at, self._copy_tail = concat([self._advance(self._block.rows)]), 0, False
+        if count:
+            return self._advance(min(count - self._copy_tail, most) * size)
+        blocks = [self._advance(size)]
+        while missing := size - sum(block.rows for block in blocks):
+            self._next_window()
+            blocks.append(self._advance(missing))
+        return concat(blocks)
+
+    def _advance(self, most: int) -> Block:
+        start, self._at = self._at, min(self._at + most, self._block.rows)
+        return self._block.slice(start, self._at)
+
+    def _next_window(self) -> None:
+        self._block, self._at = Block(0, {}), 0
+        self.look_ahead()
+        window, result = self._decoding.popleft()
+        self._block = self._receive(result).slice(window.wanted.start, window.wanted.stop)
+        self._copy_tail = window.key is not None
+
+    def look_ahead(self) -> None:
+        """Start what the budget allows."""
+        while self._fetch() and self._has_room(self._decoding, self._fetching[0][0].rows):
+            window, job = self._fetching.popleft()
+            self._decoding.append((window, job.start()))
+
+    def _fetch(self) -> bool:
+        while self._has_room(self._fetching, 1) and (window := next(self._windows, None)):
+            self._fetching.append((window, self._builder.prepare(window)))
+        return bool(self._fetching)
+
+    def _has_room(
+        self, queue: "deque[tuple[Window, Job]] | deque[tuple[Window, Callable[[], Built]]]", rows: int
+    ) -> bool:
+        held = sum(window.rows for window, _ in queue)
+        return len(queue) < 2 or (len(queue) < _MOST_WINDOWS_AHEAD and held + rows <= self._budget)
+
+    def close(self) -> None:
+        self._fetching.clear()
+        self._decoding.clear()
+        self._block, self._at = Block(0, {}), 0
+        self._builder.close()

@@ -1,0 +1,137 @@
+"""A running pass: its threads, its feeds, and the steps that it takes from them."""
+
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+
+from gpu_loader.catalog import Catalog, Fetcher
+from gpu_loader.columns.layout import Layout
+from gpu_loader.errors import DeviceError, LoaderWarning
+from gpu_loader.pipeline.batches import Batch, Slicer
+from gpu_loader.pipeline.block import Block, concat
+from gpu_loader.pipeline.builders import EngineChooser
+from gpu_loader.pipeline.feed import Feed
+from gpu_loader.pipeline.stats import Stats
+from gpu_loader.pipeline.work import Built, Work
+from gpu_loader.pipeline.workers import Workers
+from gpu_loader.plan.shares import Assignment
+from gpu_loader.plan.windows import Window
+
+# Batches sliced at a time: enough to spread the cost of a call, too few to stall the loop.
+_BATCHES_AT_ONCE = 64
+# From this many elements on, torch shares an operation out to threads, which then spin on our cores.
+_SERIAL_ELEMENTS = 2**15
+
+
+@dataclass
+class Reader:
+    """What a loader keeps from pass to pass, and from which it starts each."""
+
+    catalog: Catalog
+    layout: Layout
+    engines: EngineChooser
+    stats: Stats = field(default_factory=Stats)
+    warned: set[str] = field(default_factory=set)
+
+
+class Pipeline:
+    """One feed for each of `shares`. Its threads end when it is closed or dropped, or Python exits."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        shares: Sequence[Iterator[Window]],
+        buffer: int,
+        device: torch.device,
+        threads: int,
+    ) -> None:
+        workers, fetcher = Workers(threads), reader.catalog.fetcher()
+        self.feeds: list[Feed] = []
+        self.close = weakref.finalize(self, _shut_down, workers, fetcher, self.feeds)
+        self.slicer = Slicer(reader.layout, device)
+        self._builds_offsets = any(entry.name not in reader.layout.parts for entry in reader.layout.entries)
+        try:
+            make_builder = reader.engines.builders(
+                Work(reader.catalog, reader.layout, buffer, device, workers, fetcher)
+            )
+            receive = partial(_receive, reader, buffer)
+            self.feeds += [Feed(windows, make_builder(), buffer, receive) for windows in shares]
+            for feed in self.feeds:
+                feed.look_ahead()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, MemoryError):
+                raise _out_of_memory(buffer) from error
+            raise
+
+    def steps(self, assignment: Assignment, shares: range) -> Iterator[tuple[Batch, int]]:
+        """Each batch that is left of the assignment, and its count of real rows."""
+        schedule, step = assignment.schedule, assignment.done
+        size = schedule.stride
+        at_once = _BATCHES_AT_ONCE
+        if self._builds_offsets:
+            at_once = max(1, min(at_once, _SERIAL_ELEMENTS // (size + 1)))
+        while step < schedule.steps:
+            if step < schedule.full_steps and len(self.feeds) == 1:
+                block = self.feeds[0].take(size, min(at_once, schedule.full_steps - step))
+                batches, rows = self.slicer.batches(block, size), size
+            else:
+                counts = (schedule.taken(step + 1) - schedule.taken(step))[
+                    shares.start : shares.stop
+                ].tolist()
+                block = self._join(counts, size if schedule.ending == "pad" else None)
+                batches, rows = self.slicer.batches(block, block.rows), sum(counts)
+            # Nothing here may keep a batch that was handed out, or its window could not be used again.
+            del block
+            step += len(batches)
+            batches.reverse()
+            while batches:
+                yield batches.pop(), rows
+
+    def _join(self, counts: Sequence[int], pad_to: int | None) -> Block:
+        blocks = []
+        for feed, count in zip(self.feeds, counts, strict=True):
+            if pad_to is None:
+                blocks.append(feed.take(count))
+            else:
+                blocks += self.slicer.padded(feed.take(count) if count else None, pad_to)
+        return blocks[0] if len(blocks) == 1 else concat(blocks)
+
+
+def _receive(reader: Reader, buffer: int, result: Callable[[], Built]) -> Block:
+    began = time.perf_counter()
+    try:
+        built = result()
+    except MemoryError as error:
+        raise _out_of_memory(buffer) from error
+    finally:
+        reader.stats.wait_seconds += time.perf_counter() - began
+    reader.stats.bytes += built.nbytes
+    if zeroed := sorted(built.zeroed - reader.warned):
+        reader.warned.update(zeroed)
+        warnings.warn(
+            f"nulls in {', '.join(map(repr, zeroed))} become 0; choose their value with "
+            f"Column({zeroed[0]!r}, fill=...), which also silences this",
+            LoaderWarning,
+            stacklevel=2,
+        )
+    return built.block
+
+
+def _out_of_memory(buffer: int) -> DeviceError:
+    return DeviceError(
+        f"out of memory for windows of {buffer} rows; lower shuffle_buffer, or choose fewer columns"
+    )
+
+
+def _shut_down(workers: Workers, fetcher: Fetcher, feeds: list[Feed]) -> None:
+    # The fetcher first, which wakes any worker that waits for bytes.
+    fetcher.close()
+    workers.close()
+    while feeds:
+        feeds.pop().close()

@@ -1,0 +1,18 @@
+"""What a loader has done so far."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Stats:
+    """This rank's totals over all passes."""
+
+    rows: int = 0
+    """Rows handed out, without filler rows."""
+    batches: int = 0
+    bytes: int = 0
+    """Compressed Parquet bytes behind the windows that were reached."""
+    wait_seconds: float = 0.0
+    """How long the training loop stood waiting for a window to be decoded."""
+    engine: str = ""
+    engine_reason: str = ""
