@@ -35,7 +35,7 @@ def init_distributed() -> World:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
-    if world.local_size == world.size:
+    if world.local_size == world.size and not environment.has_meeting_point():
         environment.keep_gloo_on_loopback()
     dist.init_process_group(backend, store=_store(world), rank=world.rank, world_size=world.size)
     atexit.register(_stop)
@@ -48,7 +48,7 @@ def _store(world: World) -> Store | None:
         return HashStore()
     if environment.has_meeting_point():
         return None
-    if world.launcher == "slurm":
+    if environment.is_slurm_task():
         return TCPStore(*environment.slurm_meeting_point(), world.size, is_master=world.rank == 0)
     if world.launcher == "horovod":
         _start_horovod()

@@ -11,6 +11,7 @@ __all__ = [
     "MPI_LAUNCHERS",
     "Launch",
     "has_meeting_point",
+    "is_slurm_task",
     "keep_gloo_on_loopback",
     "launch",
     "local_place",
@@ -119,6 +120,13 @@ def local_place(started: tuple[int, int] | None) -> tuple[int, int]:
 def has_meeting_point() -> bool:
     """Whether the launcher or the user has said where torch.distributed's ranks meet."""
     return _is_set("MASTER_ADDR") and _is_set("MASTER_PORT")
+
+
+def is_slurm_task() -> bool:
+    """Whether srun itself started this process, with or without its PMI plugin."""
+    # MPICH's mpiexec also runs inside a step, but it is the one that sets MPI_LOCALRANKID.
+    through_pmi = _is_set("SLURM_STEP_NUM_TASKS") and not _is_set("MPI_LOCALRANKID")
+    return launch().launcher == "slurm" or (launch().launcher == "pmi" and through_pmi)
 
 
 def slurm_meeting_point() -> tuple[str, int]:

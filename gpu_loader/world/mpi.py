@@ -4,6 +4,7 @@ A rank that has started MPI waits at exit for all the others, which in turn wait
 """
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -49,6 +50,8 @@ def abort_on_uncaught_exception() -> None:
             sys.stderr.flush()
         finally:
             if (mpi := running.mpi()) and mpi.COMM_WORLD.Get_size() > 1:
+                # Open MPI drops any output that it has not passed on yet, such as the traceback.
+                time.sleep(1)
                 mpi.COMM_WORLD.Abort(1)
 
     sys.excepthook = report_and_abort

@@ -1,14 +1,25 @@
-"""Catch the frameworks that would share out this rank's batches a second time."""
+"""Catch the frameworks that would lose a loader's rows in silence."""
 
 import inspect
 import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any, Protocol
 
-from gpu_loader.errors import ArgumentError
+from gpu_loader.errors import ArgumentError, LoaderWarning
 
-__all__ = ["refuse_second_sharding"]
+__all__ = ["refuse_second_sharding", "watch_resumed_epoch"]
 
 # The first reads on rank 0 alone and deals each batch out. The second keeps one batch in every `size`.
 _ACCELERATE_SHARDERS = ("DataLoaderDispatcher.", "IterableDatasetShard.")
+
+
+class _Counted(Protocol):
+    @property
+    def step(self) -> int: ...
+    @property
+    def steps_left(self) -> int: ...
+    def __len__(self) -> int: ...
 
 
 def refuse_second_sharding(size: int) -> None:
@@ -26,3 +37,27 @@ def refuse_second_sharding(size: int) -> None:
                 "prepare(DataLoader(...))"
             )
         frame = frame.f_back
+
+
+def watch_resumed_epoch(batches: Iterator[Any], loader: _Counted) -> Iterator[Any]:
+    """Pass on the first batches after a resume, and warn if Lightning's old batch counter ends them early."""
+    if "lightning.pytorch" not in sys.modules and "pytorch_lightning" not in sys.modules:
+        return batches
+    # Read now, because Lightning may move the loader to the next epoch before it takes a batch.
+    return _watched(batches, loader, counter=loader.step)
+
+
+def _watched(batches: Iterator[Any], loader: _Counted, counter: int) -> Iterator[Any]:
+    steps, lightning_steps, taken = loader.steps_left, max(1, len(loader) - counter), 0
+    try:
+        for batch in batches:
+            taken += 1
+            yield batch
+    finally:
+        if taken == lightning_steps < steps:
+            warnings.warn(
+                f"Lightning ended the resumed epoch {steps - taken} steps early, because the rows per "
+                "step have changed; add gpu_loader.integrations.lightning.ResumeCallback() to its callbacks",
+                LoaderWarning,
+                stacklevel=2,
+            )
