@@ -2,31 +2,43 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Unpack
 
+import numpy as np
 import pyarrow as pa
 
+from gpu_loader.catalog import saving
+from gpu_loader.catalog.counting import Progress, count_matches
 from gpu_loader.catalog.dataset import DataSet
-from gpu_loader.catalog.discovery import Files, as_texts, find_files
+from gpu_loader.catalog.discovery import Files
 from gpu_loader.catalog.fetcher import Fetcher
-from gpu_loader.catalog.footer import read_footer
+from gpu_loader.catalog.filters import parse_filters
 from gpu_loader.catalog.groups import RowGroups
-from gpu_loader.catalog.hive import Partitioning
-from gpu_loader.catalog.inventory import InventoryBuilder
 from gpu_loader.catalog.layout import Location
 from gpu_loader.catalog.leaves import Leaf, row_bytes
+from gpu_loader.catalog.scanning import Scan
+from gpu_loader.catalog.selection import Stage
+from gpu_loader.catalog.splitting import split_groups
+from gpu_loader.catalog.team import Team
 from gpu_loader.storage.options import StoreArguments, StoreOptions
-from gpu_loader.storage.resolve import resolve
+
+__all__ = ["Catalog"]
+
+_Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Catalog:
+    """The files, row groups and columns of a data set. Make one with `scan` or `load`; it never changes."""
+
     _data_set: DataSet
     groups: RowGroups
+    _stages: tuple[Stage, ...]
 
     @classmethod
     def scan(
@@ -38,19 +50,58 @@ class Catalog:
         partitioning: Any = None,
         filters: Any = None,
         group: Any = None,
+        progress: Progress | None = None,
         **options: Unpack[StoreArguments],
     ) -> "Catalog":
-        if filters is not None or group is not None:
-            raise NotImplementedError
-        store, paths = resolve(as_texts(files), filesystem, StoreOptions.of(options))
-        listing = find_files(store, paths, sort)
-        builder = InventoryBuilder()
-        for name, size in zip(listing.names, listing.sizes.tolist(), strict=True):
-            path = f"{listing.root}/{name}"
-            builder.add(read_footer(store, path, size, 16384), path)
-        inventory = builder.finish()
-        data_set = DataSet(store, listing, inventory, Partitioning.of(partitioning))
-        return cls(data_set, RowGroups.whole(inventory.group_counts, inventory.group_rows))
+        """Find the files and read their footers.
+
+        Args:
+            files: A path, directory, glob or URI, or a list of them.
+            filesystem: A pyarrow or fsspec file system that holds `files`.
+            sort: Order the files naturally. With False, a list keeps its order.
+            partitioning: The types of Hive keys, names for plain directory levels, or False for no keys.
+            filters: Keep only the rows that pass: a pyarrow expression, or pyarrow's list of tuples.
+            group: Share the work with these ranks, which must all make this call.
+            progress: Called with a stage ("footers" or "filters"), the files done and their total.
+            **options: For remote files: `timeout`, `retries`, `connections`, `cache_dir`, `cache_bytes`.
+        """
+        team = Team.of(group)
+        return cls(
+            *Scan(files, filesystem, sort, partitioning, filters, team, progress or _quiet, options).run()
+        )
+
+    @classmethod
+    def load(
+        cls,
+        path: _Path,
+        *,
+        root: _Path | None = None,
+        filesystem: Any = None,
+        **options: Unpack[StoreArguments],
+    ) -> "Catalog":
+        """Read a saved catalog, given its file or the directory that it was saved in.
+
+        The data is looked for at the same relative place as when it was saved, then at the same absolute
+        place. Where it is at neither, pass its directory as `root`.
+        """
+        return cls(*saving.load(path, root, filesystem, StoreOptions.of(options)))
+
+    def save(self, path: _Path | None = None, *, filesystem: Any = None) -> str:
+        """Write the catalog atomically, by default into the data's directory. Returns where it went."""
+        return saving.save(self._data_set, self.groups, self._stages, path, filesystem)
+
+    def filter(self, filters: Any, *, group: Any = None) -> "Catalog":
+        """The rows that `Table.filter` would keep. The ranks of `group` share the counting."""
+        if filters is None:
+            return self
+        stages = (*self._stages, Stage.after(self.groups, parse_filters(filters)))
+        groups = count_matches(self._data_set, self.groups, stages, Team.of(group), {}, _quiet)
+        return Catalog(self._data_set, groups, stages)
+
+    def split(self, fractions: Iterable[float], *, seed: int = 0) -> list["Catalog"]:
+        """Disjoint parts that together hold every row, the same on every rank."""
+        parts = split_groups(self.groups, fractions, seed)
+        return [Catalog(self._data_set, groups, self._stages) for groups in parts]
 
     @cached_property
     def num_rows(self) -> int:
@@ -58,33 +109,55 @@ class Catalog:
 
     @property
     def names(self) -> Sequence[str]:
+        """The files' paths below the data set's root."""
         return self._data_set.listing.names
 
     @cached_property
     def files(self) -> Sequence[str]:
+        """The files' whole paths, without credentials."""
         return tuple(map(self._data_set.show, range(len(self.names))))
 
     @property
     def leaves(self) -> Mapping[str, Leaf]:
+        """The columns in schema order, structs flattened, partition keys last."""
         return MappingProxyType(self._data_set.leaves)
 
     @cached_property
     def row_bytes(self) -> int:
+        """The bytes of an average row as tensors, over all columns."""
         return row_bytes(list(self.leaves.values()), int(self._data_set.file_rows.sum()))
 
     @cached_property
     def fingerprint(self) -> str:
+        """Stands for the names, sizes and row counts. Checkpoints store it, so its recipe is fixed."""
+        inventory, groups = self._data_set.inventory, self.groups
+        arrays = [self._data_set.listing.sizes, inventory.group_counts, inventory.group_rows]
+        if self.num_rows < inventory.group_rows.sum():
+            arrays += [groups.first_row, groups.matches, groups.skip, groups.rows]
+            cuts = [[*group, *cut] for stage in self._stages for group, cut in sorted(stage.cuts.items())]
+            arrays.append(np.array(cuts, np.int64))
         digest = hashlib.sha256(json.dumps(self.names).encode())
-        inventory = self._data_set.inventory
-        for array in (self._data_set.listing.sizes, inventory.group_counts, inventory.group_rows):
-            digest.update(array.astype("<i8", copy=False).data)
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array, "<i8").ravel().data)
         return digest.hexdigest()[:32]
 
     def locate(self, file: int, name: str) -> Location | None:
+        """Where a file keeps a leaf. None if it is a partition key, absent, or of the null type there."""
         return self._data_set.locate(file, name)
 
     def partition_value(self, file: int, name: str) -> pa.Scalar:
         return self._data_set.partitions.value(file, name)
 
     def fetcher(self) -> Fetcher:
-        return Fetcher(self._data_set)
+        """A reader for one pass. Close it afterwards."""
+        return Fetcher(self._data_set, self.groups, self._stages)
+
+    def __repr__(self) -> str:
+        root = self._data_set.store.show(self._data_set.listing.root)
+        return (
+            f"Catalog({root!r}, files={len(self.names)}, row_groups={len(self.groups)}, rows={self.num_rows})"
+        )
+
+
+def _quiet(stage: str, done: int, total: int) -> None:
+    pass

@@ -1,7 +1,7 @@
 """The files of a data set and their columns, before any filter or split."""
 
 import posixpath
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -29,7 +29,7 @@ class DataSet:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another host may hold a copy of the files, with other times.
-        return DataSet, (self.store, replace(self.listing, modified=None), self.inventory, self.partitioning)
+        return DataSet, (self.store, self.listing.at(self.listing.root), self.inventory, self.partitioning)
 
     def path(self, file: int) -> str:
         return posixpath.join(self.listing.root, self.listing.names[file])
@@ -40,7 +40,7 @@ class DataSet:
     def locate(self, file: int, name: str) -> Location | None:
         if self.leaves[name].partition:
             return None
-        return self.inventory.tallies[self.inventory.layout_of[file]].layout.locations.get(name)
+        return self.inventory.tallies[int(self.inventory.layout_of[file])].layout.locations.get(name)
 
     @cached_property
     def file_rows(self) -> Ints:

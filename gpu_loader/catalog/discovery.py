@@ -30,6 +30,10 @@ class Listing:
     sizes: Ints
     modified: Ints | None
 
+    def at(self, root: str) -> "Listing":
+        """The same files in another place, where they have other times."""
+        return Listing(root, self.names, self.sizes, None)
+
 
 def as_texts(files: Files) -> list[str]:
     """The `files` argument as a list of strings."""

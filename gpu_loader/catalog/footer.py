@@ -65,7 +65,8 @@ def csv_advice(shown: str, delimiter: str | None = None) -> str | None:
     target = (shown[: named.start()] if named else shown + ".converted") + ".parquet"
     return (
         f"{shown} looks like CSV, not Parquet. Convert it with:\n"
-        f"  from pyarrow import csv, parquet; parquet.write_table(csv.read_csv({shown!r}{options}), {target!r})"
+        "  from pyarrow import csv, parquet; "
+        f"parquet.write_table(csv.read_csv({shown!r}{options}), {target!r})"
     )
 
 

@@ -29,6 +29,10 @@ class LocalReader:
     ) -> "LocalRequest":
         return LocalRequest(self, file, groups, columns)
 
+    def metadata(self, file: int) -> Any:
+        with self.open(file) as opened:
+            return opened.metadata
+
     def close(self) -> None:
         self._closed = True
         self._footers.clear()

@@ -3,7 +3,10 @@
 import re
 from typing import Literal
 
-__all__ = ["is_visible", "kind_of", "natural_key"]
+__all__ = ["CATALOG_NAME", "is_visible", "kind_of", "natural_key"]
+
+# The underscore hides it from other Parquet readers too.
+CATALOG_NAME = "_gpu_loader.catalog"
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq|pqt)(\.(gz|gzip|snappy|zst|zstd|lz4|br|brotli))?$", re.IGNORECASE)
 # Hive writes 000000_0, Trino a time stamp and Spark's Hive writer part-00000-<id>.c000.

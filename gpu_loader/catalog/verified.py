@@ -4,6 +4,7 @@ import threading
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from gpu_loader.catalog.dataset import DataSet
@@ -23,7 +24,7 @@ class Footer(NamedTuple):
     data: bytes
     metadata: Any
     version: Hashable
-    handle: Any = None  # A remote file, to read more from.
+    remote: Any = None  # The `RemoteFile` to read the rest from.
 
 
 def changed(data_set: DataSet, file: int, how: str) -> FileError:
@@ -50,7 +51,7 @@ class FooterCache:
 
     def __init__(self) -> None:
         self._footers: OrderedDict[int, Footer] = OrderedDict()
-        self._loading: dict[int, threading.Lock] = {}
+        self._loading: dict[int, Future[Footer]] = {}
         self._bytes = 0
         self._lock = threading.Lock()
 
@@ -59,12 +60,16 @@ class FooterCache:
             if footer := self._footers.get(file):
                 self._footers.move_to_end(file)
                 return footer
-            turn = self._loading.setdefault(file, threading.Lock())
-        with turn:
+            mine: Future[Footer] = Future()
+            loading = self._loading.setdefault(file, mine)
+        if loading is mine:
             try:
-                return self._footers.get(file) or self._keep(file, load())
+                mine.set_result(self._keep(file, load()))
+            except BaseException as error:
+                mine.set_exception(error)
             finally:
-                self._loading.pop(file, None)
+                del self._loading[file]
+        return loading.result()
 
     def clear(self) -> None:
         with self._lock:

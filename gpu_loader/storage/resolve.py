@@ -1,12 +1,170 @@
 """From what the user wrote to a store and paths inside it."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
+import pyarrow.fs as pafs
+
+from gpu_loader.errors import ArgumentError
+from gpu_loader.storage.backends import ArrowBackend, Backend, FsspecBackend
+from gpu_loader.storage.cache import DiskCache
 from gpu_loader.storage.local import LocalStore, absolute
 from gpu_loader.storage.options import StoreOptions
+from gpu_loader.storage.remote import RemoteStore
+from gpu_loader.storage.retry import retrying
 from gpu_loader.storage.store import Store
+from gpu_loader.storage.uri import Uri, is_uri, secrets_in
+
+__all__ = ["resolve", "resolve_beside"]
+
+_ARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs"} | {
+    scheme: scheme for scheme in ("abfs", "abfss", "hdfs", "viewfs")
+}
 
 
 def resolve(texts: Sequence[str], filesystem: Any, options: StoreOptions) -> tuple[Store, list[str]]:
-    return LocalStore(), [absolute(text) for text in texts]
+    """One store for all the paths."""
+    backend = _backend_of(filesystem)
+    uris = [Uri.parse(text) for text in texts if is_uri(text) and not text.startswith("file://")]
+    if backend is None and not uris:
+        return LocalStore(), [_local_path(text) for text in texts]
+    if uris and backend is None and len(uris) < len(texts):
+        raise ArgumentError(
+            f"files has both local paths and {uris[0].shown}; use one loader for each, with Mix"
+        )
+    if uris:
+        store = _store_at(uris[0], next(filter(is_uri, texts)), backend, options)
+    else:
+        assert backend is not None
+        store = RemoteStore(backend, options, _secrets_of(backend))
+    if options.cache_dir is not None:
+        DiskCache(options.cache_dir, options.cache_bytes)  # Fail now, not in the training loop.
+    paths = [_path_in(store, text) for text in texts]
+    for text, path in zip(texts, paths, strict=True):
+        if path is None or (is_uri(text) and Uri.parse(text).plain_query not in ("", store.query)):
+            raise ArgumentError(
+                f"{uris[0].shown} and {Uri.parse(text).shown} are in different stores; "
+                "use one loader for each, with Mix"
+            )
+    return store, [path for path in paths if path is not None]
+
+
+def resolve_beside(store: Store, text: str, filesystem: Any) -> tuple[Store, str]:
+    """Like `resolve`, but a bare URI that fits `store` uses its endpoint and credentials."""
+    if isinstance(store, RemoteStore) and filesystem is None and is_uri(text):
+        uri = Uri.parse(text)
+        same = store.prefix and uri.password is None and uri.query in ("", store.query[1:])
+        if same and (path := _path_in(store, text)) is not None:
+            return store, path
+    other, (path,) = resolve([text], filesystem, getattr(store, "options", StoreOptions()))
+    return other, path
+
+
+def _local_path(text: str) -> str:
+    if text.startswith("file:/"):
+        return absolute(unquote(text.removeprefix("file:").removeprefix("//").removeprefix("localhost")))
+    scheme, mark, _ = text.partition(":/")
+    if mark and scheme in _ARROW_SCHEMES and not os.path.exists(text):
+        raise ArgumentError(
+            f"a path starts with {scheme}:/, as pathlib leaves a URI; pass {scheme}://... as a str"
+        )
+    return absolute(text)
+
+
+def _backend_of(filesystem: Any) -> Backend | None:
+    """None stands for local files."""
+    if isinstance(filesystem, pafs.PyFileSystem) and isinstance(filesystem.handler, pafs.FSSpecHandler):
+        filesystem = filesystem.handler.fs
+    if filesystem is None or type(filesystem).__name__ == "LocalFileSystem":
+        return None
+    if isinstance(filesystem, pafs.FileSystem):
+        return ArrowBackend(filesystem)
+    if hasattr(filesystem, "cat_file") and not isinstance(filesystem, type):
+        return FsspecBackend(filesystem)
+    raise ArgumentError(
+        f"filesystem must be a pyarrow or fsspec file system, not {type(filesystem).__name__}"
+    )
+
+
+def _secrets_of(backend: Backend) -> tuple[str, ...]:
+    filesystem = backend.filesystem
+    while isinstance(filesystem, pafs.SubTreeFileSystem):
+        filesystem = filesystem.base_fs
+    if isinstance(backend, FsspecBackend):
+        return tuple(secrets_in(getattr(filesystem, "storage_options", {})))
+    if filesystem.type_name in ("s3", "gcs", "abfs"):  # Only their pickled form shows their arguments.
+        return tuple(secrets_in(filesystem.__reduce__()[1][0]))
+    return ()
+
+
+def _store_at(uri: Uri, text: str, backend: Backend | None, options: StoreOptions) -> RemoteStore:
+    def connect() -> tuple[Backend, str]:
+        if isinstance(backend, ArrowBackend):
+            return backend, _arrow_path(uri)
+        if backend is not None:
+            return backend, backend.filesystem._strip_protocol(text)
+        return _connect_arrow(uri, options) if uri.scheme in _ARROW_SCHEMES else _connect_fsspec(uri, text)
+
+    found, path = retrying(connect, uri.shown, options.timeout, options.retries, uri.secrets)
+    if is_uri(path) and (uri.query or "@" in urlsplit(path).netloc):
+        raise ArgumentError(
+            f"{uri.shown} has a login or a query, which would end up in file names; "
+            "pass the bare URL, and a filesystem= that holds the credentials"
+        )
+    shown, inner = uri.shown.split("/"), path.rstrip("/").split("/")
+    while shown and inner and shown[-1] == inner[-1]:
+        del shown[-1], inner[-1]
+    base, prefix = ("".join(f"{part}/" for part in parts) for parts in (inner, shown))
+    return RemoteStore(found, options, (*uri.secrets, *_secrets_of(found)), base, prefix, uri.plain_query)
+
+
+def _path_in(store: RemoteStore, text: str) -> str | None:
+    if is_uri(text):
+        shown = Uri.parse(text).shown + "/"
+        return (
+            (store.base + shown[len(store.prefix) :]).rstrip("/") if shown.startswith(store.prefix) else None
+        )
+    if isinstance(store.backend, FsspecBackend):
+        return str(store.backend.filesystem._strip_protocol(text)).rstrip("/")
+    return text.rstrip("/").removeprefix("./") if text != "." else ""
+
+
+def _arrow_path(uri: Uri) -> str:
+    host, _, path = uri.rest.partition("/")
+    if uri.scheme in ("hdfs", "viewfs"):
+        return f"/{path}"
+    if host.endswith(".core.windows.net"):
+        return f"{uri.user}/{path}".lstrip("/")
+    return uri.rest
+
+
+def _connect_arrow(uri: Uri, options: StoreOptions) -> tuple[Backend, str]:
+    uri = replace(uri, scheme=_ARROW_SCHEMES[uri.scheme])
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if uri.scheme == "s3" and endpoint and "endpoint_override" not in uri.options:
+        # Unless the URI names the endpoint, pyarrow may ask Amazon for the bucket's region.
+        uri = replace(uri, query=f"{uri.query}&endpoint_override={quote(endpoint, safe='')}".lstrip("&"))
+    filesystem, path = pafs.FileSystem.from_uri(uri.escaped())
+    if uri.scheme == "s3":
+        # A URI cannot set these. The SDK's quick retries save a long listing from starting over.
+        settings = filesystem.__reduce__()[1][0] | {
+            "connect_timeout": options.timeout,
+            "request_timeout": options.timeout,
+            "retry_strategy": pafs.AwsDefaultS3RetryStrategy(max_attempts=min(options.retries, 2)),
+        }
+        filesystem = pafs.S3FileSystem(**settings)
+    return ArrowBackend(filesystem), path
+
+
+def _connect_fsspec(uri: Uri, text: str) -> tuple[Backend, str]:
+    try:
+        import fsspec
+    except ImportError:
+        raise ArgumentError(
+            f"{uri.scheme}:// needs fsspec, which is not installed; pip install fsspec"
+        ) from None
+    filesystem, path = fsspec.url_to_fs(text)
+    return FsspecBackend(filesystem), path

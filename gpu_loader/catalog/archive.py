@@ -1,0 +1,96 @@
+"""A catalog's parts as members of a zip archive: on disk, and between ranks."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_loader.catalog.discovery import Listing
+from gpu_loader.catalog.groups import Ints
+from gpu_loader.catalog.inventory import FILE_ARRAYS, Inventory, Tally
+from gpu_loader.catalog.layout import Layout, Location, Shape, Slot
+
+__all__ = ["Archive", "Members", "inventory_members", "listing_members", "pack"]
+
+# Bytes are stored as they are, arrays as little-endian int64, schemas in Arrow's IPC form, the rest as JSON.
+Members = Mapping[str, Any]
+
+
+def pack(members: Members) -> bytes:
+    """The same members always give the same bytes."""
+    sink = io.BytesIO()
+    with zipfile.ZipFile(sink, "w") as archive:
+        for name, value in members.items():
+            archive.writestr(zipfile.ZipInfo(name), _encode(value), zipfile.ZIP_DEFLATED, compresslevel=1)
+    return sink.getvalue()
+
+
+def listing_members(listing: Listing) -> Members:
+    return {"names.json": listing.names, "sizes": listing.sizes}
+
+
+def inventory_members(inventory: Inventory) -> Members:
+    members = {name: getattr(inventory, name) for name in (*FILE_ARRAYS, "group_rows")}
+    members["tallies.json"] = [{"values": each.values, "nulls": each.nulls} for each in inventory.tallies]
+    for number, tally in enumerate(inventory.tallies):
+        members[f"layouts/{number}"] = pa.schema(map(_slot_field, tally.layout.slots))
+    return members
+
+
+class Archive:
+    """Reads what `pack` wrote. Every member is checked against its CRC."""
+
+    def __init__(self, data: bytes) -> None:
+        self._zip = zipfile.ZipFile(io.BytesIO(data))
+
+    def raw(self, name: str) -> bytes:
+        return self._zip.read(name)
+
+    def json(self, name: str) -> Any:
+        return json.loads(self.raw(name))
+
+    def ints(self, name: str) -> Ints:
+        return np.frombuffer(self.raw(name), "<i8")
+
+    def schema(self, name: str) -> pa.Schema:
+        return pa.ipc.read_schema(pa.py_buffer(self.raw(name)))
+
+    def listing(self, root: str) -> Listing:
+        return Listing(root, tuple(self.json("names.json")), self.ints("sizes"), None)
+
+    def inventory(self) -> Inventory:
+        tallies = [
+            Tally(_decode_layout(self.raw(f"layouts/{number}")), counts["values"], counts["nulls"])
+            for number, counts in enumerate(self.json("tallies.json"))
+        ]
+        return Inventory(**{name: self.ints(name) for name in (*FILE_ARRAYS, "group_rows")}, tallies=tallies)
+
+
+def _encode(value: Any) -> bytes:
+    if isinstance(value, np.ndarray):
+        return value.astype("<i8", copy=False).tobytes()
+    if isinstance(value, pa.Schema):
+        return bytes(value.serialize().to_pybytes())
+    return value if isinstance(value, bytes) else json.dumps(value).encode()
+
+
+def _slot_field(slot: Slot) -> pa.Field:
+    facts = slot.location._asdict() | slot.shape._asdict()
+    return pa.field(slot.name, facts.pop("value_type"), metadata={"slot": json.dumps(facts)})
+
+
+@lru_cache(maxsize=16)  # Most ranks send the same layout.
+def _decode_layout(data: bytes) -> Layout:
+    slots = []
+    for field in pa.ipc.read_schema(pa.py_buffer(data)):
+        facts = json.loads(field.metadata[b"slot"])
+        location = Location(facts["column"], tuple(facts["path"]), facts["int96"])
+        slots.append(
+            Slot(location, Shape(field.type, facts["nesting"], facts["width"], facts["unsupported"]))
+        )
+    return Layout(tuple(slots))

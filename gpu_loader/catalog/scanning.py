@@ -1,0 +1,118 @@
+"""Read every footer once, alone or shared between ranks."""
+
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpu_loader.catalog import archive
+from gpu_loader.catalog.counting import Progress, count_matches
+from gpu_loader.catalog.dataset import DataSet
+from gpu_loader.catalog.discovery import Files, Listing, as_texts, common_parent, find_files
+from gpu_loader.catalog.filters import encode_expression, parse_filters
+from gpu_loader.catalog.footer import read_footer
+from gpu_loader.catalog.groups import RowGroups
+from gpu_loader.catalog.hive import Partitioning
+from gpu_loader.catalog.inventory import Inventory, InventoryBuilder
+from gpu_loader.catalog.selection import Stage
+from gpu_loader.catalog.team import Team
+from gpu_loader.errors import WorldError
+from gpu_loader.storage.local import LocalStore
+from gpu_loader.storage.options import StoreArguments, StoreOptions
+from gpu_loader.storage.resolve import resolve
+
+__all__ = ["Scan"]
+
+_FIRST_GUESS = 2**13
+# Remote footers are kept up to here for a filter's statistics. The rest are read a second time.
+_KEPT_BYTES = 256 * 2**20
+
+
+@dataclass(repr=False)
+class Scan:
+    """One run of `Catalog.scan`. Whatever can fail on one rank alone happens inside `team.gather`."""
+
+    files: Files
+    filesystem: Any
+    sort: bool
+    partitioning: Any
+    filters: Any
+    team: Team
+    progress: Progress
+    options: StoreArguments
+    _footers: dict[int, bytes] = field(default_factory=dict)
+
+    def run(self) -> tuple[DataSet, RowGroups, tuple[Stage, ...]]:
+        listing = self._agree_on_files(self.team.gather(self._prepare))
+        data_set = DataSet(self._store, listing, self._read_inventory(listing), self._partitioning)
+        data_set.leaves  # noqa: B018 (A bad partition key is the scan's error, not a later one.)
+        groups = RowGroups.whole(data_set.inventory.group_counts, data_set.inventory.group_rows)
+        if self._expression is None:
+            return data_set, groups, ()
+        stages = (Stage(self._expression, {}),)
+        return (
+            data_set,
+            count_matches(data_set, groups, stages, self.team, self._footers, self.progress),
+            stages,
+        )
+
+    def _prepare(self) -> bytes:
+        """Check the arguments. Only rank 0 lists, so a growing directory looks the same to all."""
+        self._partitioning = Partitioning.of(self.partitioning)
+        self._expression = None if self.filters is None else parse_filters(self.filters)
+        self._store, paths = resolve(as_texts(self.files), self.filesystem, StoreOptions.of(self.options))
+        self._given = common_parent(paths)
+        members: dict[str, Any] = {
+            "sort": bool(self.sort),
+            "partitioning": [self._partitioning.flavor, str(self._partitioning.types)],
+            "filters": b"" if self._expression is None else encode_expression(self._expression),
+        }
+        if self.team.rank == 0:
+            self._listing = find_files(self._store, paths, self.sort)
+            below_root = self._given[len(self._listing.root) :].strip("/")
+            members["depth"] = len(below_root.split("/")) if below_root else 0
+            members |= archive.listing_members(self._listing) if self.team.size > 1 else {}
+        return archive.pack(members)
+
+    def _agree_on_files(self, payloads: list[bytes]) -> Listing:
+        if self.team.size == 1:
+            return self._listing
+        first = archive.Archive(payloads[0])
+        for rank, other in enumerate(map(archive.Archive, payloads)):
+            for name in ("sort", "partitioning", "filters"):
+                if other.raw(name) != first.raw(name):
+                    raise WorldError(f"ranks 0 and {rank} scan with different {name}=; pass all the same")
+        root = self._given  # Each rank finds the root from its own paths: hosts may mount the data anywhere.
+        for _ in range(first.json("depth")):
+            root = posixpath.dirname(root)
+        return first.listing(root)
+
+    def _read_inventory(self, listing: Listing) -> Inventory:
+        if self.team.size == 1:
+            return self._read_share(listing)
+        shares = self.team.gather(lambda: archive.pack(archive.inventory_members(self._read_share(listing))))
+        return Inventory.interleave([archive.Archive(share).inventory() for share in shares])
+
+    def _read_share(self, listing: Listing) -> Inventory:
+        files = range(self.team.rank, len(listing.names), self.team.size)
+        keep = self._expression is not None and not isinstance(self._store, LocalStore)
+        builder, room = InventoryBuilder(), _KEPT_BYTES * keep
+        for done, (file, path, footer) in enumerate(self._read_footers(listing, files), 1):
+            builder.add(footer, self._store.show(path))
+            if len(footer) <= room:
+                self._footers[file] = footer
+                room -= len(footer)
+            self.progress("footers", done, len(files))
+        return builder.finish()
+
+    def _read_footers(self, listing: Listing, files: range) -> Iterator[tuple[int, str, bytes]]:
+        guess = _FIRST_GUESS
+
+        def read(file: int) -> tuple[int, str, bytes]:
+            nonlocal guess
+            path = posixpath.join(listing.root, listing.names[file])
+            footer = read_footer(self._store, path, int(listing.sizes[file]), guess)
+            guess = len(footer) * 9 // 8 + 64  # The next footer is likely much the same.
+            return file, path, footer
+
+        return self._store.map(read, files)

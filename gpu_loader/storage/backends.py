@@ -1,0 +1,136 @@
+"""pyarrow and fsspec file systems behind one face. One call is one try, with the library's own errors."""
+
+import posixpath
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from pyarrow.fs import FileSelector, FileType
+
+from gpu_loader.storage.store import Entry
+
+__all__ = ["ArrowBackend", "Backend", "FsspecBackend", "Handle"]
+
+# In order of trust. The first that a store gives tells one version of an object from the next.
+_VERSION_KEYS = (
+    "etag",
+    "generation",
+    "blob_id",
+    "mtime",
+    "lastmodified",
+    "last_modified",
+    "updated",
+    "created",
+)
+
+
+class Handle(NamedTuple):
+    """An object as it was when it was opened. It holds no connection."""
+
+    size: int
+    version: str
+    read: Callable[[int, int], bytes]  # Start and length.
+
+
+@dataclass(frozen=True, repr=False)
+class ArrowBackend:
+    filesystem: Any
+
+    def stat(self, path: str) -> Entry | None:
+        info = self.filesystem.get_file_info(path)
+        return None if info.type == FileType.NotFound else Entry(path, not info.is_file, info.size or 0)
+
+    def listing(self, path: str, recursive: bool) -> list[Entry]:
+        infos = self.filesystem.get_file_info(FileSelector(path, recursive=recursive))
+        return [Entry(info.path.rstrip("/"), not info.is_file, info.size or 0) for info in infos]
+
+    def open(self, path: str) -> Handle:
+        file = self.filesystem.open_input_file(path)
+        facts = {
+            (key.decode() if isinstance(key, bytes) else key): value for key, value in file.metadata().items()
+        }
+        version = _version(facts) or str(self.filesystem.get_file_info(path).mtime_ns)
+        return Handle(file.size(), version, lambda start, length: file.read_at(length, start))
+
+    def write(self, path: str, data: bytes) -> None:
+        if self.filesystem.type_name in ("s3", "gcs"):  # An upload appears whole or not at all.
+            self._put(path, data)
+            return
+        self.filesystem.create_dir(posixpath.dirname(path))
+        draft = _draft(path)
+        self._put(draft, data)
+        try:
+            self.filesystem.move(draft, path)
+        except (pa.ArrowNotImplementedError, OSError):  # Flat Azure has no rename, and HDFS will not replace.
+            self.filesystem.copy_file(draft, path)
+            self.filesystem.delete_file(draft)
+
+    def _put(self, path: str, data: bytes) -> None:
+        with self.filesystem.open_output_stream(path, compression=None) as stream:
+            stream.write(data)
+
+
+@dataclass(frozen=True, repr=False)
+class FsspecBackend:
+    """Used directly: pyarrow's wrapper reads through fsspec's buffered files, which fetch too much."""
+
+    filesystem: Any
+
+    def stat(self, path: str) -> Entry | None:
+        try:
+            return self._entry(self._info(path))._replace(path=path)
+        except FileNotFoundError:
+            return None
+
+    def listing(self, path: str, recursive: bool) -> list[Entry]:
+        self.filesystem.invalidate_cache()
+        if recursive:
+            # The default walk takes a directory that failed to list for an empty one.
+            strict = {} if self._has_flat_listing() else {"on_error": "raise"}
+            infos = self.filesystem.find(path, withdirs=True, detail=True, **strict).values()
+        else:
+            infos = self.filesystem.ls(path, detail=True)
+        return [entry for entry in map(self._entry, infos) if entry.path.strip("/") != path.strip("/")]
+
+    def open(self, path: str) -> Handle:
+        info = self._info(path)
+        return Handle(int(info["size"]), _version(info), partial(self._read, path))
+
+    def write(self, path: str, data: bytes) -> None:
+        self.filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
+        draft = _draft(path)
+        self.filesystem.pipe_file(draft, data)
+        self.filesystem.mv(draft, path)
+
+    def _has_flat_listing(self) -> bool:
+        owners = (kind for kind in type(self.filesystem).__mro__ if {"find", "_find"} & vars(kind).keys())
+        return next(owners).__name__ not in ("AbstractFileSystem", "AsyncFileSystem", "DirFileSystem")
+
+    def _info(self, path: str) -> Any:
+        self.filesystem.invalidate_cache(path)
+        return self.filesystem.info(path)
+
+    def _read(self, path: str, start: int, length: int) -> bytes:
+        return bytes(self.filesystem.cat_file(path, start=start, end=start + length))
+
+    def _entry(self, info: Any) -> Entry:
+        path, is_dir = info["name"].rstrip("/"), info["type"] == "directory"
+        size = info.get("size")
+        if size is None and not is_dir:  # An HTTP index gives names only.
+            size = self.filesystem.size(path)
+        return Entry(path, is_dir, int(size or 0))
+
+
+Backend = ArrowBackend | FsspecBackend
+
+
+def _version(facts: dict[str, Any]) -> str:
+    lowered = {key.lower(): value for key, value in facts.items()}
+    return next((str(lowered[key]) for key in _VERSION_KEYS if lowered.get(key)), "")
+
+
+def _draft(path: str) -> str:
+    return posixpath.join(posixpath.dirname(path), f".{uuid.uuid4().hex}.tmp")
