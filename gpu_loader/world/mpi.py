@@ -4,9 +4,8 @@ A rank that has started MPI waits at exit for all the others, which in turn wait
 """
 
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from functools import cache
 from types import TracebackType
 from typing import Any
@@ -44,15 +43,17 @@ def abort_on_uncaught_exception() -> None:
     def report_and_abort(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
-        try:
+        if (everyone := _several_ranks()) is None:
             report(kind, error, trace)
+            return
+        try:
+            # torch.distributed wraps this hook in one that holds stderr back until it returns.
+            with redirect_stderr(sys.__stderr__):
+                report(kind, error, trace)
+                sys.stderr.flush()
             sys.stdout.flush()
-            sys.stderr.flush()
         finally:
-            if (mpi := running.mpi()) and mpi.COMM_WORLD.Get_size() > 1:
-                # Open MPI drops any output that it has not passed on yet, such as the traceback.
-                time.sleep(1)
-                mpi.COMM_WORLD.Abort(1)
+            everyone.Abort(1)
 
     sys.excepthook = report_and_abort
 
@@ -63,8 +64,13 @@ def failing_together() -> Iterator[None]:
     try:
         yield
     except BaseException:
-        if (mpi := running.mpi()) and mpi.COMM_WORLD.Get_size() > 1:
+        if _several_ranks() is not None:
             from mpi4py.run import set_abort_status
 
             set_abort_status(1)
         raise
+
+
+def _several_ranks() -> Any:
+    mpi = running.mpi()
+    return mpi.COMM_WORLD if mpi and mpi.COMM_WORLD.Get_size() > 1 else None
