@@ -34,7 +34,7 @@ class Source:
         self.in_file = [int(catalog.groups.index[group]) for group in groups]
         self.stored_rows = sum(int(catalog.groups.stored[group]) for group in groups)
         self.request = request
-        self.place = f"{catalog.files[self.file]}, row group {' or '.join(map(str, self.in_file))}"
+        self._path = catalog.files[self.file]
         self._fetcher = fetcher
         self._matches: NDArray[np.bool_] | None = None
         self._lock = threading.Lock()
@@ -47,22 +47,26 @@ class Source:
             return self._matches
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def blamed(self, in_file: int | None = None) -> Iterator[None]:
         """Turn a decoder's error into one that names the place."""
         try:
             yield
         except (LoaderError, MemoryError):
             raise
         except (pa.ArrowException, OSError) as error:
-            raise self.damaged(str(error)) from error
+            raise self.damaged(str(error), in_file) from error
 
     @contextmanager
     def open(self) -> Iterator[Opened]:
         with self.blamed(), self.request.open() as opened:
             yield opened
 
-    def damaged(self, reason: str) -> FileError:
-        return FileError(f"cannot decode {self.place}: {reason.strip()}; restore the file, or leave it out")
+    def damaged(self, reason: str, in_file: int | None = None) -> FileError:
+        groups = " or ".join(map(str, self.in_file if in_file is None else [in_file]))
+        return FileError(
+            f"cannot decode {self._path}, row group {groups}: {' '.join(reason.split()).rstrip('.')}; "
+            "restore the file, or leave it out"
+        )
 
 
 class Read:

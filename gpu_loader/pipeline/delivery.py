@@ -44,6 +44,9 @@ class Delivery:
             raise ArgumentError(f"label={label!r} names a column twice; list each once")
         self._transform, self._label, self.labels = transform, label, tuple(labels)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Delivery) and vars(self) == vars(other)
+
     def deliver(self, batch: Batch) -> Any:
         if self._transform is not None:
             batch = self._transformed(self._transform(batch))

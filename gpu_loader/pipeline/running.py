@@ -1,5 +1,6 @@
 """A running pass: its threads, its feeds, and the steps that it takes from them."""
 
+import os
 import time
 import warnings
 import weakref
@@ -35,7 +36,6 @@ class Reader:
     catalog: Catalog
     layout: Layout
     engines: EngineChooser
-    stats: Stats = field(default_factory=Stats)
     warned: set[str] = field(default_factory=set)
 
 
@@ -46,20 +46,23 @@ class Pipeline:
         self,
         reader: Reader,
         shares: Sequence[Iterator[Window]],
+        first_share: int,
         buffer: int,
         device: torch.device,
         threads: int,
+        stats: Stats,
     ) -> None:
+        self._shares = slice(first_share, first_share + len(shares))
         workers, fetcher = Workers(threads), reader.catalog.fetcher()
         self.feeds: list[Feed] = []
-        self.close = weakref.finalize(self, _shut_down, workers, fetcher, self.feeds)
+        self._shut_down = weakref.finalize(self, _shut_down, os.getpid(), workers, fetcher, self.feeds)
         self.slicer = Slicer(reader.layout, device)
         self._builds_offsets = any(entry.name not in reader.layout.parts for entry in reader.layout.entries)
         try:
             make_builder = reader.engines.builders(
                 Work(reader.catalog, reader.layout, buffer, device, workers, fetcher)
             )
-            receive = partial(_receive, reader, buffer)
+            receive = partial(_receive, reader.warned, stats, buffer)
             self.feeds += [Feed(windows, make_builder(), buffer, receive) for windows in shares]
             for feed in self.feeds:
                 feed.look_ahead()
@@ -69,7 +72,7 @@ class Pipeline:
                 raise _out_of_memory(buffer) from error
             raise
 
-    def steps(self, assignment: Assignment, shares: range) -> Iterator[tuple[Batch, int]]:
+    def steps(self, assignment: Assignment) -> Iterator[tuple[Batch, int]]:
         """Each batch that is left of the assignment, and its count of real rows."""
         schedule, step = assignment.schedule, assignment.done
         size = schedule.stride
@@ -81,9 +84,7 @@ class Pipeline:
                 block = self.feeds[0].take(size, min(at_once, schedule.full_steps - step))
                 batches, rows = self.slicer.batches(block, size), size
             else:
-                counts = (schedule.taken(step + 1) - schedule.taken(step))[
-                    shares.start : shares.stop
-                ].tolist()
+                counts = (schedule.taken(step + 1) - schedule.taken(step))[self._shares].tolist()
                 block = self._join(counts, size if schedule.ending == "pad" else None)
                 batches, rows = self.slicer.batches(block, block.rows), sum(counts)
             # Nothing here may keep a batch that was handed out, or its window could not be used again.
@@ -92,6 +93,9 @@ class Pipeline:
             batches.reverse()
             while batches:
                 yield batches.pop(), rows
+
+    def close(self) -> None:
+        self._shut_down()
 
     def _join(self, counts: Sequence[int], pad_to: int | None) -> Block:
         blocks = []
@@ -103,17 +107,17 @@ class Pipeline:
         return blocks[0] if len(blocks) == 1 else concat(blocks)
 
 
-def _receive(reader: Reader, buffer: int, result: Callable[[], Built]) -> Block:
+def _receive(warned: set[str], stats: Stats, buffer: int, result: Callable[[], Built]) -> Block:
     began = time.perf_counter()
     try:
         built = result()
     except MemoryError as error:
         raise _out_of_memory(buffer) from error
     finally:
-        reader.stats.wait_seconds += time.perf_counter() - began
-    reader.stats.bytes += built.nbytes
-    if zeroed := sorted(built.zeroed - reader.warned):
-        reader.warned.update(zeroed)
+        stats.wait_seconds += time.perf_counter() - began
+    stats.bytes += built.nbytes
+    if zeroed := sorted(built.zeroed - warned):
+        warned.update(zeroed)
         warnings.warn(
             f"nulls in {', '.join(map(repr, zeroed))} become 0; choose their value with "
             f"Column({zeroed[0]!r}, fill=...), which also silences this",
@@ -129,7 +133,9 @@ def _out_of_memory(buffer: int) -> DeviceError:
     )
 
 
-def _shut_down(workers: Workers, fetcher: Fetcher, feeds: list[Feed]) -> None:
+def _shut_down(process: int, workers: Workers, fetcher: Fetcher, feeds: list[Feed]) -> None:
+    if os.getpid() != process:  # A forked child has none of the threads, and may have their locks.
+        return
     # The fetcher first, which wakes any worker that waits for bytes.
     fetcher.close()
     workers.close()

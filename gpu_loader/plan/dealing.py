@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpu_loader.jit import kernel
 from gpu_loader.plan.randomness import child_key, fill_permutation
+from gpu_loader.plan.stretches import edges_of
 from gpu_loader.plan.windows import Window
 
 RUN = 16
@@ -41,8 +42,8 @@ class Dealing:
         assert window.key is not None
         self._key = np.uint64(window.key)
         self._rows = np.array([piece.rows for piece in window.pieces], np.int64)
-        self._run_edges = np.concatenate([[0], np.cumsum(self._rows // RUN)])
-        self._spare_edges = np.concatenate([[0], np.cumsum(self._rows % RUN)])
+        self._run_edges = edges_of(self._rows // RUN)
+        self._spare_edges = edges_of(self._rows % RUN)
         spare = int(self._spare_edges[-1])
 
         turns = _turns(np.append(self._rows // RUN, spare // RUN), self._key)

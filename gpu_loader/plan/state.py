@@ -6,11 +6,12 @@ lose a list that has changed length.
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
-from gpu_loader.errors import ArgumentError, StateError
+from gpu_loader.errors import StateError
 from gpu_loader.plan.position import Leg, Pace, Position
 from gpu_loader.plan.shares import Plan
 from gpu_loader.plan.steps import Ending
@@ -29,7 +30,6 @@ _TYPES = {
     "lanes": int,
     "epoch": int,
     "legs": str,
-    "checksum": str,
 }
 
 
@@ -50,13 +50,12 @@ def write_state(data: DataIdentity, plan: Plan, position: Position) -> State:
             "seed": plan.seed,
             "shuffle_buffer": plan.buffer,
             "lanes": plan.lanes or 0,
-            "epoch": position.epoch,
-            "legs": json.dumps([[*leg.pace, leg.steps] for leg in position.legs], separators=(",", ":")),
+            **write_position(position),
         }
     )
 
 
-def read_state(state: object, data: DataIdentity, plan: Plan, *, adopt_buffer: bool) -> tuple[Plan, Position]:
+def read_state(state: object, data: DataIdentity, plan: Plan) -> tuple[Plan, Position]:
     """The plan and position to resume with. Raises `StateError` unless the state fits."""
     stored = unseal(state, _TYPES, VERSION)
     if stored["fingerprint"] != data.fingerprint:
@@ -67,7 +66,7 @@ def read_state(state: object, data: DataIdentity, plan: Plan, *, adopt_buffer: b
             "with set_epoch() instead of loading this state"
         )
     ours = {"shuffle": plan.shuffle, "seed": plan.seed, "lanes": plan.lanes}
-    if plan.shuffle and not adopt_buffer:
+    if plan.shuffle and plan.buffer_given:
         ours["shuffle_buffer"] = plan.buffer
     for name, value in ours.items():
         theirs = stored[name] or None if name == "lanes" else stored[name]
@@ -75,23 +74,42 @@ def read_state(state: object, data: DataIdentity, plan: Plan, *, adopt_buffer: b
             raise StateError(
                 f"the checkpoint has {name}={theirs}, and this loader {name}={value}; pass {name}={theirs}"
             )
-    if adopt_buffer:
+    if stored["shuffle_buffer"] < 1:
+        raise _damaged("its shuffle_buffer is below 1")
+    if not plan.buffer_given:
         plan = replace(plan, buffer=stored["shuffle_buffer"])
-    try:
+    return plan, read_position(stored, plan.assign)
+
+
+def write_position(position: Position) -> State:
+    return {"epoch": position.epoch, "legs": as_text([[*leg.pace, leg.steps] for leg in position.legs])}
+
+
+def read_position(stored: State, assign: Callable[[Position, Pace], object]) -> Position:
+    with damage_reported():
         position = Position(stored["epoch"], tuple(_read_leg(*leg) for leg in json.loads(stored["legs"])))
-        if position.epoch < 0 or plan.buffer < 1:
-            raise ValueError("a count is out of range")
+        if position.epoch < 0:
+            raise ValueError("its epoch is below 0")
         if position.legs:
-            plan.assign(position, position.legs[-1].pace)
-    except (ArgumentError, TypeError, ValueError) as error:
+            assign(position, position.legs[-1].pace)
+    return position
+
+
+@contextmanager
+def damage_reported() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
         raise _damaged(str(error)) from error
-    return plan, position
+
+
+def as_text(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
 
 
 def seal(fields: State) -> State:
     """Add a checksum, since a changed count would otherwise resume at a wrong row in silence."""
-    text = json.dumps(fields, sort_keys=True, separators=(",", ":"))
-    return {**fields, "checksum": hashlib.sha256(text.encode()).hexdigest()[:16]}
+    return {**fields, "checksum": hashlib.sha256(as_text(fields).encode()).hexdigest()[:16]}
 
 
 def unseal(state: object, types: Mapping[str, type], version: int) -> State:
@@ -103,10 +121,10 @@ def unseal(state: object, types: Mapping[str, type], version: int) -> State:
             f"the checkpoint has format version {state['version']}, and this gpu-loader reads up to "
             f"{version}; upgrade gpu-loader"
         )
-    for name, kind in types.items():
+    for name, kind in {**types, "checksum": str}.items():
         if type(state.get(name)) is not kind:
             raise _damaged(f"{name!r} is {state[name]!r}" if name in state else f"it has no {name!r}")
-    sealed = seal({name: state[name] for name in types if name != "checksum"})
+    sealed = seal({name: state[name] for name in types})
     if sealed["checksum"] != state["checksum"]:
         raise _damaged("its checksum does not match its values")
     return sealed

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_loader.plan.randomness import derive_key, seeded_order
+from gpu_loader.plan.stretches import Counts, Stretches, edges_of
 
 # The first part of a key, so that the two kinds of shuffle never share one.
 _GROUP_ORDER, _WINDOW_ORDER = 0, 1
@@ -42,13 +42,13 @@ class Window:
         return sum(piece.rows for piece in self.pieces)
 
 
-def median_rows(group_rows: NDArray[np.int64]) -> int:
+def median_rows(group_rows: Counts) -> int:
     """The size of the middle row group; of the larger one where there are two."""
     middle = len(group_rows) // 2
     return int(np.partition(group_rows, middle)[middle]) if len(group_rows) else 1
 
 
-def default_buffer(group_rows: NDArray[np.int64], row_bytes: int, lanes: int | None) -> int:
+def default_buffer(group_rows: Counts, row_bytes: int, lanes: int | None) -> int:
     """Rows per window: eight row groups or a million rows, within a gibibyte."""
     median = median_rows(group_rows)
     rows = max(1, min(max(8 * median, 2**20), 2**30 // row_bytes))
@@ -58,22 +58,29 @@ def default_buffer(group_rows: NDArray[np.int64], row_bytes: int, lanes: int | N
 class EpochOrder:
     """One epoch's row groups laid end to end. Positions count rows from the start of that line."""
 
-    def __init__(self, group_rows: NDArray[np.int64], buffer: int, seed: int | None, epoch: int) -> None:
+    def __init__(self, group_rows: Counts, buffer: int, seed: int | None, epoch: int) -> None:
         count = len(group_rows)
         self._buffer, self._seed, self._epoch = buffer, seed, epoch
         self._groups = np.arange(count) if seed is None else seeded_order(count, _GROUP_ORDER, seed, epoch)
-        self._edges = np.concatenate([[0], np.cumsum(group_rows[self._groups], dtype=np.int64)])
+        self._edges = edges_of(group_rows[self._groups])
 
-    def windows(self, number: int, lane: range, wanted: range) -> Iterator[Window]:
-        """The windows of lane `number` that hold the `wanted` positions."""
-        if self._seed is None:
-            yield from self._plain_windows(wanted)
-            return
+    def windows(self, lanes: Counts, wanted: Stretches) -> Iterator[Window]:
+        """The windows that hold the `wanted` positions, where the line is cut into lanes of these lengths."""
+        edges = edges_of(lanes)
+        for start, stop in wanted.tolist():
+            if self._seed is None:
+                yield from self._plain_windows(range(start, stop))
+            else:
+                number = int(edges.searchsorted(start, "right")) - 1
+                lane = range(*edges[number : number + 2])
+                yield from self._shuffled_windows(self._seed, number, lane, range(start, stop))
+
+    def _shuffled_windows(self, seed: int, number: int, lane: range, wanted: range) -> Iterator[Window]:
         start, index = lane.start, 0
         while start < wanted.stop:
             stop = self._window_end(start, lane.stop)
             if stop > wanted.start:
-                key = int(derive_key(_WINDOW_ORDER, self._seed, self._epoch, number, index))
+                key = int(derive_key(_WINDOW_ORDER, seed, self._epoch, number, index))
                 rows = range(max(wanted.start, start) - start, min(wanted.stop, stop) - start)
                 yield Window(self._pieces(start, stop), key, rows)
             start, index = stop, index + 1

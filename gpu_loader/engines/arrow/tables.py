@@ -21,7 +21,13 @@ def read_table(read: Read, columns: Sequence[int], int96_unit: str) -> pa.Table:
     source = read.source
     with source.open() as opened:
         reader = _reader(opened, int96_unit)
-        table = reader.read_row_groups(source.in_file, column_indices=columns, use_threads=False)
+        try:
+            table = reader.read_row_groups(source.in_file, column_indices=columns, use_threads=False)
+        except (pa.ArrowException, OSError):
+            for group in source.in_file:  # To name the one at fault.
+                with source.blamed(group):
+                    reader.read_row_group(group, column_indices=columns, use_threads=False)
+            raise
     if table.num_rows != source.stored_rows:
         raise source.damaged(f"it holds {table.num_rows} rows, and its footer says {source.stored_rows}")
     if read.whole:

@@ -10,20 +10,19 @@ from numpy.typing import NDArray
 
 from gpu_loader.columns.dtypes import NANOSECONDS, is_text
 from gpu_loader.columns.layout import Feature
+from gpu_loader.engines.arrow.decimals import exact_integers, nearest_floats
+from gpu_loader.engines.arrow.raw import as_raw, storage_of
 from gpu_loader.engines.protocol import Decoded
 from gpu_loader.errors import DataError
 from gpu_loader.hashing import hash_strings
 
 Mask = NDArray[np.bool_]
 
-# Within these, both the digits and the power of ten are exact in a float64, so one division rounds rightly.
-_EXACT_DIGITS, _EXACT_SCALE = 2**53, 22
-
 
 def flatten(feature: Feature, chunks: Sequence[pa.Array]) -> Decoded:
     """Join the chunks of one column, which may differ in type as far as their files do."""
     if feature.form == "raw":
-        return Decoded(pa.chunked_array([_raw(feature, chunk) for chunk in chunks], feature.raw_type))
+        return Decoded(pa.chunked_array([as_raw(feature, chunk) for chunk in chunks], feature.raw_type))
     kind = chunks[0].type
     if len(chunks) > 1 and pa.types.is_primitive(kind) and all(chunk.type == kind for chunk in chunks):
         chunks = [pa.concat_arrays(chunks)]
@@ -55,44 +54,25 @@ def _join_masks(masks: Sequence[Mask | None], counts: Sequence[int]) -> Mask | N
     return np.concatenate([np.ones(n, bool) if m is None else m for m, n in zip(masks, counts, strict=True)])
 
 
-def _storage(array: pa.Array) -> pa.Array:
-    return array.storage if isinstance(array, pa.ExtensionArray) else array
-
-
-def _raw(feature: Feature, array: pa.Array) -> pa.Array:
-    array = _storage(array)
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    try:
-        array = array.cast(feature.raw_type)
-    except pa.ArrowInvalid as error:
-        raise DataError(
-            f"column {feature.leaf.name!r} does not fit {feature.raw_type}, the type that its files share "
-            f"({error}); drop raw=True, or rewrite the file"
-        ) from error
-    if feature.fill is None or not array.null_count or feature.leaf.nesting != "scalar":
-        return array
-    return array.fill_null(pa.scalar(feature.fill).cast(array.type))
+def elements(feature: Feature, array: pa.Array) -> pa.Array:
+    """A scalar column itself, or the elements of a list column's rows that are not null."""
+    array = storage_of(array)
+    return array if feature.leaf.nesting == "scalar" else storage_of(array.flatten())
 
 
 def _flatten_chunk(feature: Feature, array: pa.Array) -> Decoded:
-    array, leaf = _storage(array), feature.leaf
+    array, leaf = storage_of(array), feature.leaf
     if leaf.nesting == "scalar":
         return Decoded(*flat_values(feature, array))
-    rows, row_valid = len(array), _validity(array)
+    row_valid = _validity(array)
     if pa.types.is_null(array.type):
-        array = pa.nulls(rows, pa.list_(pa.null()))
-    elif pa.types.is_fixed_size_list(array.type):
-        width = array.type.list_size
-        if leaf.nesting == "fixed" and row_valid is None:
-            return Decoded(*flat_values(feature, array.values.slice(array.offset * width, rows * width)))
-    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        array = pa.nulls(len(array), pa.list_(pa.null()))
     values, valid = flat_values(feature, array.flatten())
     if leaf.nesting == "list":
-        offsets = np.zeros(rows + 1, np.int64)
-        np.cumsum(lengths, out=offsets[1:])
-        return Decoded(values, valid, offsets, row_valid)
-    present = np.repeat(lengths > 0, leaf.width)
+        return Decoded(values, valid, _offsets(array, len(values)), row_valid)
+    if row_valid is None:
+        return Decoded(values, valid)
+    present = np.repeat(row_valid, leaf.width)
     spread = np.zeros(len(present), values.dtype)
     spread[present] = values
     if valid is not None:
@@ -100,9 +80,21 @@ def _flatten_chunk(feature: Feature, array: pa.Array) -> Decoded:
     return Decoded(spread, present, None, row_valid)
 
 
+def _offsets(lists: pa.Array, count: int) -> NDArray[np.int64]:
+    if pa.types.is_list(lists.type) or pa.types.is_large_list(lists.type):
+        stored = _numbers(lists.offsets)
+        # Unless a null list has elements lying under it.
+        if stored[-1] - stored[0] == count:
+            offsets: NDArray[np.int64] = np.subtract(stored, stored[0], dtype=np.int64)
+            return offsets
+    offsets = np.zeros(len(lists) + 1, np.int64)
+    np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy(), out=offsets[1:])
+    return offsets
+
+
 def flat_values(feature: Feature, array: pa.Array) -> tuple[NDArray[Any], Mask | None]:
     """The values of an array that has no nesting, in the feature's decoded type, and their validity."""
-    array = _storage(array)
+    array = storage_of(array)
     kind, valid = array.type, _validity(array)
     if array.null_count == len(array):
         return np.zeros(len(array), feature.decoded_dtype), valid
@@ -110,13 +102,14 @@ def flat_values(feature: Feature, array: pa.Array) -> tuple[NDArray[Any], Mask |
     if pa.types.is_dictionary(kind):
         if not is_text(kind.value_type) or array.dictionary.null_count:
             return flat_values(feature, array.dictionary_decode())
-        values = _hashes(array.dictionary).take(_numbers(array.indices), mode="clip")
+        values = _hashes(array.dictionary).take(_numbers(array.indices).astype(np.intp), mode="clip")
     elif is_text(kind):
         values = _hashes(array)
     elif pa.types.is_boolean(kind):
         values = _bits(array, array.buffers()[1])
     elif pa.types.is_decimal(kind):
-        values = _decimals(array)
+        whole = feature.decoded_dtype == "int64"
+        values = exact_integers(feature.leaf.name, array) if whole else nearest_floats(array)
     elif pa.types.is_temporal(kind):
         values = _times(feature, array, valid)
     else:
@@ -150,20 +143,6 @@ def _hashes(array: pa.Array) -> NDArray[np.int64]:
     _, offsets, data = array.buffers()
     edges = np.frombuffer(offsets, offset_type, len(array) + 1, array.offset * offset_type.itemsize)
     return hash_strings(np.frombuffer(data or bytearray(), np.uint8), edges)
-
-
-def _decimals(array: pa.Array) -> NDArray[np.float64]:
-    """The nearest float64. Arrow's own cast can miss it, by an amount that depends on its version."""
-    kind = array.type
-    if kind.byte_width <= 16 and 0 <= kind.scale <= _EXACT_SCALE:
-        wide = array.cast(pa.decimal128(38, kind.scale))
-        low, high = (
-            np.frombuffer(wide.buffers()[1], np.int64, 2 * len(wide), 16 * wide.offset).reshape(-1, 2).T
-        )
-        if ((high == low >> 63) & (low <= _EXACT_DIGITS) & (low >= -_EXACT_DIGITS)).all():
-            exact: NDArray[np.float64] = low / float(10**kind.scale)
-            return exact
-    return _numbers(array.cast(pa.string()).cast(pa.float64()))
 
 
 def _times(feature: Feature, array: pa.Array, valid: Mask | None) -> NDArray[np.int64]:

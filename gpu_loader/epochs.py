@@ -1,0 +1,263 @@
+"""Passes and epochs, the same for a `Loader` and a `Mix`."""
+
+import warnings
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, count, tee
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from gpu_loader.arguments import whole_number
+from gpu_loader.errors import ArgumentError, LoaderError, LoaderWarning
+from gpu_loader.pipeline.batches import Batch
+from gpu_loader.pipeline.delivery import Delivery
+from gpu_loader.pipeline.stats import Stats
+from gpu_loader.plan.position import Pace, Position
+from gpu_loader.plan.progress import Progress
+from gpu_loader.plan.shares import Course
+from gpu_loader.plan.steps import Ending, Schedule
+from gpu_loader.plan.windows import Window
+from gpu_loader.world import World
+from gpu_loader.world.wrappers import refuse_second_sharding, watch_resumed_epoch
+
+_Course = TypeVar("_Course", bound=Course)
+
+
+class Planner(Protocol):
+    @property
+    def shuffle(self) -> bool: ...
+
+    def whole_epoch(self, pace: Pace) -> Schedule: ...
+
+    def going_on(self, position: Position, pace: Pace) -> Self: ...
+
+    def assign(self, position: Position, pace: Pace) -> Course: ...
+
+
+class Running(Protocol):
+    """The threads and windows of one pass."""
+
+    def steps(self, course: Any) -> Iterator[tuple[Batch, int]]:
+        """Each batch that is left of the course, and its count of real rows."""
+
+    def close(self) -> None: ...
+
+
+_Plan = TypeVar("_Plan", bound=Planner)
+
+
+class Epochs(IterableDataset[Any], Generic[_Plan]):
+    """Hands out a plan's batches, and knows how far it has come."""
+
+    _plan: _Plan
+    batch_sampler = None  # Lightning reads this from whatever has a sampler.
+
+    def __init__(self, batch_size: int, ending: Ending, delivery: Delivery) -> None:
+        self._batch_size = whole_number("batch_size", batch_size, 1, 2**31 - 1)
+        self._ending, self._delivery = ending, delivery
+        self._progress, self._stats = Progress(), Stats()
+        # Weak, so that dropping the iterator ends the pass.
+        self._running: weakref.ref[Running] | None = None
+        self._fixed: tuple[World, torch.device] | None = None
+
+    @property
+    @abstractmethod
+    def stats(self) -> Stats: ...
+
+    @abstractmethod
+    def _contents(self) -> str: ...
+
+    @abstractmethod
+    def _find_world(self) -> World: ...
+
+    @abstractmethod
+    def _find_device(self, world: World) -> torch.device: ...
+
+    @abstractmethod
+    def _start(self, courses: Iterator[Any], world: World, device: torch.device, stats: Stats) -> Running: ...
+
+    @property
+    def batch_size(self) -> int:
+        """Rows per rank per step."""
+        return self._batch_size
+
+    @property
+    def world(self) -> World:
+        """This rank's place. Only a running pass fixes it, since frameworks set it late."""
+        return self._fixed[0] if self._fixed else self._find_world()
+
+    @property
+    def device(self) -> torch.device:
+        """Where batches arrive."""
+        return self._fixed[1] if self._fixed else self._find_device(self.world)
+
+    @property
+    def epoch(self) -> int:
+        """The current epoch. It goes up when a loop over the loader ends."""
+        return self._progress.position.epoch
+
+    @property
+    def step(self) -> int:
+        """Batches handed out in this epoch. Inside `transform`, that is the batch's own number."""
+        return self._progress.position.steps
+
+    @property
+    def steps_left(self) -> int:
+        """Steps in the rest of this epoch."""
+        if self._fixed and (left := self._progress.steps_left) is not None:
+            return left
+        return self._plan.assign(self._progress.position, self._pace()).steps_left
+
+    def __len__(self) -> int:
+        """Steps in a whole epoch, the same on every rank."""
+        return self._plan.whole_epoch(self._pace()).steps
+
+    def __repr__(self) -> str:
+        try:
+            world, stats = self.world, self.stats
+            facts = (
+                f"rank {world.rank} of {world.size}, {len(self)} steps of {self._batch_size}, "
+                f"engine={stats.engine} ({stats.engine_reason}), device={self.device}"
+            )
+        except LoaderError as error:
+            facts = f"cannot run: {error}"
+        return f"<{type(self).__name__}: {self._contents()}, {facts}>"
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's epoch. A position that was loaded in this epoch is kept."""
+        if self._progress.set_epoch(whole_number("epoch", epoch, 0)):
+            self.close()
+
+    @property
+    def sampler(self) -> "_Sampler":
+        """For loops and frameworks that call `loader.sampler.set_epoch(n)`."""
+        return _Sampler(self.set_epoch)
+
+    def peek(self) -> Any:
+        """The batch that a new pass would give first. The position stays where it is."""
+        start, pace = self._progress.next_start(), self._pace()
+        plan = self._plan.going_on(start, pace)
+        course = next(course for course in _courses(plan, start, pace, None) if course.steps_left)
+        running = self._start(iter([course]), self.world, self.device, Stats())
+        try:
+            return self._delivery.deliver(next(running.steps(course))[0])
+        finally:
+            running.close()
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.repeat(1)
+
+    def repeat(self, epochs: int | None = None) -> Iterator[Any]:
+        """Batches of this many epochs, counting the current one, or without end. Prefetches across them."""
+        if get_worker_info() is not None:
+            raise ArgumentError(
+                "a Loader cannot run in a DataLoader worker, where each copy would repeat the rows; pass "
+                "num_workers=0, and threads= to the Loader if it needs more cores"
+            )
+        refuse_second_sharding(self.world.size)
+        batches = self._pass(None if epochs is None else whole_number("epochs", epochs, 1))
+        return watch_resumed_epoch(batches, self) if self._progress.loaded else batches
+
+    def _pass(self, epochs: int | None) -> Iterator[Any]:
+        self.close()
+        progress, stats, deliver = self._progress, self._stats, self._delivery.deliver
+        world, device, pace = self.world, self.device, self._pace()
+        self._plan.whole_epoch(pace)
+        start = progress.start_pass(self._plan.shuffle)
+        self._plan = self._plan.going_on(start, pace)
+        courses, ahead = tee(_courses(self._plan, start, pace, epochs))
+        running = self._start(ahead, world, device, stats)
+        token = self._running = weakref.ref(running)
+        self._fixed = world, device
+        try:
+            for course in courses:
+                progress.begin(course)
+                _warn_of_stranded_rows(course)
+                for batch, rows in running.steps(course):
+                    batch = deliver(batch)
+                    progress.taken += 1
+                    progress.loaded = False
+                    stats.batches += 1
+                    stats.rows += rows
+                    yield batch
+                    del batch
+                    if self._running is not token:
+                        raise LoaderError(_SUPERSEDED)
+                progress.end_epoch()
+        finally:
+            if self._running is token:
+                self.close()
+
+    def _pace(self) -> Pace:
+        return Pace(self.world.size, self._batch_size, self._ending)
+
+    def _position(self, unconsumed: int) -> Position:
+        return self._progress.before(whole_number("unconsumed", unconsumed, 0))
+
+    def _resume(self, plan: _Plan, position: Position) -> None:
+        self.close()
+        self._plan = plan
+        self._progress.move_to(position, loaded=True)
+
+    def close(self) -> None:
+        """Stop the running pass, and free its threads and windows. The position is kept."""
+        running = self._running and self._running()
+        self._running = self._fixed = None
+        if running:
+            running.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_running": None, "_fixed": None}
+
+
+_SUPERSEDED = (
+    "this iterator was ended by close(), set_epoch(), load_state_dict() or a newer pass over the same "
+    "loader; call iter() again, or make a second Loader to read two passes at once"
+)
+
+
+class _Sampler:
+    def __init__(self, set_epoch: Callable[[int], None]) -> None:
+        self.set_epoch = set_epoch
+
+
+def windows_ahead(
+    courses: Iterator[_Course], readers: Sequence[Callable[[_Course], Iterator[Window]]]
+) -> list[Iterator[Window]]:
+    """For each reader, its windows through all the courses."""
+    return list(map(_windows, tee(courses, len(readers)), readers))
+
+
+def _windows(courses: Iterator[_Course], read: Callable[[_Course], Iterator[Window]]) -> Iterator[Window]:
+    for number, course in enumerate(courses):
+        empty = True
+        for window in read(course):
+            empty = False
+            yield window
+        if empty and number:  # A share that a whole epoch leaves empty is empty in all of them.
+            return
+
+
+def _courses(plan: Planner, start: Position, pace: Pace, epochs: int | None) -> Iterator[Course]:
+    plan.whole_epoch(pace)
+    later = count(start.epoch + 1) if epochs is None else range(start.epoch + 1, start.epoch + epochs)
+    return (plan.assign(position, pace) for position in chain([start], map(Position, later)))
+
+
+def _warn_of_stranded_rows(course: Course) -> None:
+    if course.schedule.stranded and not course.done:
+        warnings.warn(
+            f"{course.schedule.stranded} rows of the resumed epoch are skipped, because they are too few "
+            "to give each rank one; pass pad_last=True to keep them",
+            LoaderWarning,
+            stacklevel=3,
+        )
