@@ -3,10 +3,14 @@
 import atexit
 import socket
 import sys
+import time
+import uuid
 
 import torch
 import torch.distributed as dist
-from torch.distributed import HashStore, Store, TCPStore  # type: ignore[attr-defined]
+from torch.distributed import HashStore, PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
+from torch.distributed.constants import default_pg_timeout
+from torch.distributed.rendezvous import rendezvous
 
 from gpu_loader.errors import WorldError
 from gpu_loader.world import World, environment, running
@@ -46,6 +50,9 @@ def _store(world: World) -> Store | None:
     """Where the ranks find each other. None leaves it to MASTER_ADDR and MASTER_PORT."""
     if world.size == 1:
         return HashStore()
+    if world.launcher == "torchrun":
+        store, _, _ = next(rendezvous("env://"))
+        return PrefixStore(_name_this_attempt(PrefixStore("gpu_loader", store), world), store)
     if environment.has_meeting_point():
         return None
     if environment.is_slurm_task():
@@ -58,6 +65,29 @@ def _store(world: World) -> Store | None:
             "set MASTER_ADDR to rank 0's host, and MASTER_PORT to a free port there"
         )
     return _announced_store(world)
+
+
+def _name_this_attempt(store: Store, world: World) -> str:
+    """Agree on a new prefix, because torchrun's store still holds the dead ranks' addresses after a restart.
+
+    Its restart count will not do, since each machine keeps its own. A rank trusts only the answer to a
+    question that it has just made up.
+    """
+    name = uuid.uuid4().hex
+    if world.rank:
+        store.set(f"question/{world.rank}", name)
+        name = str(store.get(f"answer/{name}").decode())
+        store.set(f"{name}/{world.rank}", "joined")
+        return name
+    absent, deadline = list(range(1, world.size)), time.monotonic() + default_pg_timeout.total_seconds()
+    while absent := [rank for rank in absent if not store.check([f"{name}/{rank}"])]:
+        if time.monotonic() > deadline:
+            raise WorldError(f"rank {absent[0]} has not called init_distributed(); every rank must")
+        for question in (f"question/{rank}" for rank in absent):
+            if store.check([question]):
+                store.set(f"answer/{store.get(question).decode()}", name)
+        time.sleep(0.01)
+    return name
 
 
 def _announced_store(world: World) -> Store:
