@@ -57,7 +57,7 @@ def as_texts(files: Files) -> list[str]:
 def common_parent(paths: Sequence[str]) -> str:
     """The longest run of whole components that all paths start with."""
     shared = posixpath.commonprefix([path.rstrip("/") + "/" for path in paths])
-    return shared.rpartition("/")[0] or ("/" if shared.startswith("/") else "")
+    return shared.rpartition("/")[0] or ("/" if all(path.startswith("/") for path in paths) else "")
 
 
 def find_files(store: Store, paths: Sequence[str], sort: bool) -> Listing:

@@ -43,7 +43,7 @@ class ArrowBackend:
         info = self.filesystem.get_file_info(path)
         return None if info.type == FileType.NotFound else Entry(path, not info.is_file, info.size or 0)
 
-    def listing(self, path: str, recursive: bool) -> list[Entry]:
+    def listing(self, path: str, recursive: bool = False) -> list[Entry]:
         infos = self.filesystem.get_file_info(FileSelector(path, recursive=recursive))
         return [Entry(info.path.rstrip("/"), not info.is_file, info.size or 0) for info in infos]
 
@@ -85,15 +85,14 @@ class FsspecBackend:
         except FileNotFoundError:
             return None
 
-    def listing(self, path: str, recursive: bool) -> list[Entry]:
-        self.filesystem.invalidate_cache()
-        if recursive:
-            # The default walk takes a directory that failed to list for an empty one.
-            strict = {} if self._has_flat_listing() else {"on_error": "raise"}
-            infos = self.filesystem.find(path, withdirs=True, detail=True, **strict).values()
-        else:
-            infos = self.filesystem.ls(path, detail=True)
-        return [entry for entry in map(self._entry, infos) if entry.path.strip("/") != path.strip("/")]
+    def listing(self, path: str) -> list[Entry]:
+        self.filesystem.invalidate_cache(path)
+        entries = map(self._entry, self.filesystem.ls(path, detail=True))
+        return [
+            entry._replace(path=posixpath.join(path, posixpath.basename(entry.path)))
+            for entry in entries
+            if entry.path.strip("/") != path.strip("/")
+        ]
 
     def open(self, path: str) -> Handle:
         info = self._info(path)
@@ -104,10 +103,6 @@ class FsspecBackend:
         draft = _draft(path)
         self.filesystem.pipe_file(draft, data)
         self.filesystem.mv(draft, path)
-
-    def _has_flat_listing(self) -> bool:
-        owners = (kind for kind in type(self.filesystem).__mro__ if {"find", "_find"} & vars(kind).keys())
-        return next(owners).__name__ not in ("AbstractFileSystem", "AsyncFileSystem", "DirFileSystem")
 
     def _info(self, path: str) -> Any:
         self.filesystem.invalidate_cache(path)

@@ -1,10 +1,11 @@
 """Files behind a network: every call has a time limit and is retried."""
 
+import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from gpu_loader.errors import FileError
-from gpu_loader.storage.backends import Backend, Handle
+from gpu_loader.storage.backends import ArrowBackend, Backend, Handle
 from gpu_loader.storage.options import StoreOptions
 from gpu_loader.storage.ranges import LONGEST_READ, cut
 from gpu_loader.storage.retry import retrying
@@ -39,17 +40,23 @@ class RemoteStore:
         return self._call(path, lambda: self.backend.stat(path))
 
     def children(self, path: str) -> list[Entry]:
-        return self._call(path, lambda: self.backend.listing(path, False), _LONG_CALL)
+        return self._call(path, lambda: self.backend.listing(path), _LONG_CALL)
 
     def walk(self, path: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
-        # One flat listing takes far fewer requests than one for each directory.
-        for entry in self._call(path, lambda: self.backend.listing(path, True), _LONG_CALL):
-            *folders, _ = entry.path[len(path) :].lstrip("/").split("/")
-            closed = next((at for at, name in enumerate(folders) if not enter(name)), None)
-            if closed is None:
-                yield entry
-            else:  # Some stores list no directories, and the caller should still learn of this one.
-                yield Entry(entry.path.rsplit("/", len(folders) - closed)[0], True)
+        backend = self.backend
+        if isinstance(backend, ArrowBackend):  # One flat listing takes the fewest requests.
+            for entry in self._call(path, lambda: backend.listing(path, recursive=True), _LONG_CALL):
+                if all(map(enter, entry.path[len(path) :].lstrip("/").split("/")[:-1])):
+                    yield entry
+            return
+        # fsspec's own walk takes a directory that failed to list for an empty one.
+        folders = [path]
+        while folders:
+            entries = [entry for listing in self.map(self.children, folders) for entry in listing]
+            yield from entries
+            folders = [
+                entry.path for entry in entries if entry.is_dir and enter(posixpath.basename(entry.path))
+            ]
 
     def open(self, path: str) -> Handle:
         return self._call(path, lambda: self.backend.open(path))
