@@ -1,0 +1,1 @@
+"""What `gpu-loader doctor` looks at: the ranks, the libraries and the engines."""

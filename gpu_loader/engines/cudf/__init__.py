@@ -1,0 +1,1 @@
+"""The engine that decodes on the GPU. Its modules import pylibcudf and CuPy; `support` needs neither."""

@@ -1,0 +1,69 @@
+"""What cuDF can decode to the very bits that arrow gives. All else is left to arrow, column by column."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from gpu_loader.catalog import Location
+from gpu_loader.columns.dtypes import is_text
+from gpu_loader.columns.layout import Feature
+
+# pyarrow says "LZ4" for LZ4_RAW. cuDF cannot read the older framing that Hadoop wrote.
+_CODECS = frozenset({"UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP", "BROTLI", "LZ4", "LZ4_RAW"})
+# Up to this many digits fit a float64 exactly, so that one division rounds rightly.
+_EXACT_DIGITS = 15
+
+
+def missing_packages() -> str | None:
+    """What has to be installed, and how. Imports nothing."""
+    missing = [name for name in ("pylibcudf", "cupy") if find_spec(name) is None]
+    if not missing:
+        return None
+    extra = "cuda12" if (torch.version.cuda or "").startswith("12") else "cuda13"
+    return (
+        f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} not installed "
+        f"(run `pip install '.[{extra}]'` in gpu-loader's source folder)"
+    )
+
+
+def suits(feature: Feature) -> bool:
+    """Whether the schema and the spec allow cuDF. A file may still rule it out."""
+    kind, types = feature.leaf.value_type, pa.types
+    if feature.origin != "file" or feature.form == "raw":
+        return False
+    if (feature.decoded_dtype, feature.dtype) == ("float64", "float16"):
+        return False  # CuPy goes by way of float32, and so rounds twice.
+    if types.is_decimal(kind):
+        return kind.precision <= _EXACT_DIGITS and feature.decoded_dtype == "float64"
+    if types.is_temporal(kind):
+        return not types.is_duration(kind)  # Parquet does not record a duration's unit.
+    return is_text(kind) or kind in (pa.bool_(), pa.float32(), pa.float64()) or bool(types.is_integer(kind))
+
+
+def stored_suitably(feature: Feature, place: Location, metadata: Any, group: int) -> bool:
+    """Whether this file keeps the column in a form that cuDF reads as arrow does."""
+    column = metadata.schema.column(place.column)
+    # A list has two more levels in the standard form. Readers disagree about the older forms.
+    levels = column.path.count(".") - feature.leaf.name.count(".")
+    if levels != (0 if feature.leaf.nesting == "scalar" else 2):
+        return False
+    if metadata.row_group(group).column(place.column).compression not in _CODECS:
+        return False
+    kind, physical, logical = feature.leaf.value_type, column.physical_type, column.logical_type.type
+    if is_text(kind):
+        # Fixed-length bytes would arrive as lists of uint8.
+        return physical == "BYTE_ARRAY" and logical in ("NONE", "STRING", "JSON", "ENUM")
+    if pa.types.is_decimal(kind):
+        return bool(logical == "DECIMAL" and physical != "BYTE_ARRAY" and column.length <= 8)
+    if pa.types.is_temporal(kind):
+        # Not INT96, which cuDF counts in nanoseconds that wrap around past the year 2262.
+        return logical in ("DATE", "TIME", "TIMESTAMP")
+    return physical in ("BOOLEAN", "INT32", "INT64", "FLOAT", "DOUBLE") and logical in ("NONE", "INT")
+
+
+def physical_schema(metadata: Any) -> tuple[str, str]:
+    """Equal for files that one read may share: cuDF compares every name, type and field id."""
+    # The first line holds an address. The writer stands for what the text omits: the legacy type names.
+    return metadata.created_by, str(metadata.schema).partition("\n")[2]

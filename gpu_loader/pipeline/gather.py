@@ -1,0 +1,26 @@
+"""Permute a window on its device. Plain torch, and nothing here waits for the device."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+def gather_lists(values: Tensor, offsets: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
+    """The values and offsets of lists in this order, which must be a permutation."""
+    lengths = offsets.diff().index_select(0, order)
+    moved = torch.cat([offsets.new_zeros(1), lengths.cumsum(0)])
+    if not len(values):
+        return torch.empty_like(values), moved
+    shifts = offsets.index_select(0, order) - moved[:-1]
+    # A permutation keeps the number of values. Untold, torch would fetch it from the device.
+    sources = shifts.repeat_interleave(lengths, output_size=len(values))
+    sources += torch.arange(len(values), device=values.device)
+    return values.index_select(0, sources), moved
+
+
+def gather_bounds(bounds: NDArray[np.int64], order: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The offsets that `gather_lists` gives, worked out on the host."""
+    moved = np.zeros(len(bounds), np.int64)
+    np.cumsum(np.diff(bounds).take(order), out=moved[1:])
+    return moved
