@@ -24,10 +24,13 @@ def hash_id(value: str | bytes, buckets: int | None = None, reserve: int = 0) ->
     """
     if not isinstance(value, str | bytes):
         raise ArgumentError(f"hash_id takes a str or bytes, not {value!r}; integer ids are not hashed")
-    data = np.frombuffer(bytearray(value.encode() if isinstance(value, str) else value), np.uint8)
-    hashed = int(hash_strings(data, np.array([0, len(data)], np.int32))[0])
     check_fold(buckets, reserve)
-    return hashed if buckets is None else reserve + hashed % (buckets - reserve)
+    try:
+        data = np.frombuffer(bytearray(value.encode() if isinstance(value, str) else value), np.uint8)
+    except UnicodeEncodeError:
+        raise ArgumentError(f"{value!r} has no UTF-8 form, so no column holds it; pass its bytes") from None
+    hashed = int(hash_strings(data, np.array([0, len(data)], np.int32))[0])
+    return hashed if buckets is None else int(reserve) + hashed % (int(buckets) - int(reserve))
 
 
 def check_fold(buckets: int | None, reserve: int) -> None:

@@ -1,6 +1,7 @@
 """Output types by name, so that numpy, CuPy and torch all understand them."""
 
 import math
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -76,3 +77,20 @@ def fits(number: float, dtype: str) -> bool:
         return special or abs(number) < min(_FLOAT_LIMITS[dtype], 2**1024)
     least, greatest = integer_range(dtype)
     return not special and number == int(number) and least <= number <= greatest
+
+
+def raw_scalar(fill: float | str | bytes, kind: pa.DataType) -> pa.Scalar | None:
+    """`fill` as a value of a raw column, or None if that type cannot keep it. Times count in their unit."""
+    if isinstance(fill, str | bytes) != is_text(kind):
+        return None
+    value: object = fill
+    if not isinstance(fill, str | bytes):
+        dtype = decoded_dtype(kind)
+        if not fits(fill, dtype):
+            return None
+        plain = bool if dtype == "bool" else float if dtype in FLOATS else int
+        value = Decimal(str(+fill)) if pa.types.is_decimal(kind) else plain(fill)
+    try:
+        return pa.scalar(value, kind)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        return None

@@ -1,12 +1,13 @@
 """Check one `Column` against the column in the files."""
 
 import difflib
+import math
 from collections.abc import Mapping
 
 import pyarrow as pa
 
 from gpu_loader.catalog import Leaf
-from gpu_loader.columns.dtypes import decoded_dtype, default_dtype, fits, is_text
+from gpu_loader.columns.dtypes import FLOATS, decoded_dtype, default_dtype, fits, is_text, raw_scalar
 from gpu_loader.columns.layout import Feature, Form
 from gpu_loader.columns.specs import Column, Fill
 from gpu_loader.errors import ColumnError
@@ -29,11 +30,13 @@ def find_leaf(name: str, leaves: Mapping[str, Leaf]) -> Leaf:
 
 def struct_leaves(name: str, leaves: Mapping[str, Leaf]) -> list[str]:
     """The leaves below `name`, if that is a struct."""
-    return (
-        []
-        if name in leaves
-        else [k for k, leaf in leaves.items() if leaf.parent and k.startswith(f"{name}.")]
-    )
+    if name in leaves:
+        return []
+    return [
+        known
+        for known, leaf in leaves.items()
+        if any(".".join(leaf.path[:depth]) == name for depth in range(1, len(leaf.path)))
+    ]
 
 
 def natural_dtype(spec: Column, leaf: Leaf) -> str:
@@ -43,9 +46,9 @@ def natural_dtype(spec: Column, leaf: Leaf) -> str:
     if pa.types.is_null(leaf.value_type) and isinstance(spec.fill, float):
         return "float64"
     default = default_dtype(decoded_dtype(leaf.value_type))
-    if spec.buckets and default != "int64":
+    if spec.buckets:
         # Folded ids are embedding indices, which must be int32 or int64.
-        return "int32" if spec.buckets <= 2**31 else "int64"
+        return "int32" if spec.buckets <= 2**31 and default not in ("int64", "float64") else "int64"
     return default
 
 
@@ -61,7 +64,7 @@ def resolve_feature(
                 f"{option}={getattr(spec, option)!r} does not fit column {leaf.name!r}, which comes out as "
                 f"{dtype}; change it, or pass a wider dtype="
             )
-    ragged = in_keyed if spec.length else leaf.nesting == "list"
+    ragged = leaf.nesting != "scalar" if in_keyed else leaf.nesting == "list" and not spec.length
     form: Form = "raw" if spec.raw else "ragged" if ragged else "dense"
     mask_name = f"{spec.name if in_keyed else name}__valid" if spec.mask else None
     fill = _raw_fill(spec, leaf) if spec.raw else _output_fill(spec, leaf, dtype)
@@ -76,6 +79,8 @@ def _check_readable(spec: Column, leaf: Leaf) -> None:
             f"column {leaf.name!r} is {leaf.unsupported}, which has no tensor form; leave it out with "
             "columns=, or flatten it when writing the files"
         )
+    if not leaf.width:
+        raise ColumnError(f"column {leaf.name!r} is a list of fixed size 0; leave it out with columns=")
     if leaf.missing_in and spec.fill is None:
         raise ColumnError(
             f"column {leaf.name!r} is missing from {leaf.missing_in}; say what those rows get with "
@@ -86,7 +91,8 @@ def _check_readable(spec: Column, leaf: Leaf) -> None:
 def _check_options(spec: Column, leaf: Leaf) -> None:
     kind = leaf.value_type
     untyped = pa.types.is_null(kind)
-    holds_ids = pa.types.is_integer(kind) or is_text(kind) or untyped
+    whole = pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale <= 0)
+    holds_ids = whole or is_text(kind) or untyped
     for option, suits, needs in (
         ("buckets", holds_ids, "integers or strings"),
         ("unit", pa.types.is_temporal(kind) or untyped, "timestamps, dates, times or durations"),
@@ -98,6 +104,8 @@ def _check_options(spec: Column, leaf: Leaf) -> None:
 
 def _output_fill(spec: Column, leaf: Leaf, dtype: str) -> Fill | None:
     fill = spec.fill
+    if fill is None and dtype in FLOATS and pa.types.is_null(leaf.value_type):
+        return math.nan
     if isinstance(fill, str | bytes):
         if not (is_text(leaf.value_type) or pa.types.is_null(leaf.value_type)):
             raise ColumnError(
@@ -113,11 +121,9 @@ def _output_fill(spec: Column, leaf: Leaf, dtype: str) -> Fill | None:
 
 
 def _raw_fill(spec: Column, leaf: Leaf) -> Fill | None:
-    if spec.fill is not None and leaf.nesting == "scalar":
-        try:
-            pa.scalar(spec.fill).cast(leaf.value_type)
-        except (pa.ArrowException, OverflowError) as error:
-            raise ColumnError(
-                f"fill={spec.fill!r} does not fit column {leaf.name!r}, which holds {leaf.value_type}"
-            ) from error
+    if spec.fill is not None and raw_scalar(spec.fill, leaf.value_type) is None:
+        raise ColumnError(
+            f"fill={spec.fill!r} does not fit column {leaf.name!r}, which holds {leaf.value_type}; "
+            "change it, or drop raw=True"
+        )
     return spec.fill

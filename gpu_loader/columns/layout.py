@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 
 from gpu_loader.catalog import Leaf
-from gpu_loader.columns.dtypes import decoded_dtype
+from gpu_loader.columns.dtypes import FLOATS, decoded_dtype
 from gpu_loader.columns.specs import Column, Fill
 
 ROW_INDEX = "__row"
@@ -42,6 +42,8 @@ class Feature:
     @cached_property
     def decoded_dtype(self) -> str:
         """The numpy type that an engine gives this column's values in."""
+        if pa.types.is_decimal(self.leaf.value_type) and (self.dtype not in FLOATS or self.spec.buckets):
+            return "int64"
         return decoded_dtype(self.leaf.value_type)
 
     @property

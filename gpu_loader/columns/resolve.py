@@ -50,13 +50,15 @@ def resolve_layout(
     return layout
 
 
+def is_pandas_index(name: str) -> bool:
+    return bool(_PANDAS_INDEX.fullmatch(name))
+
+
 def _all_columns(leaves: Leaves) -> list[tuple[str, Column]]:
     left_out = ", ".join(
         f"{name!r} ({leaf.unsupported})" for name, leaf in leaves.items() if leaf.unsupported
     )
-    names = [
-        name for name, leaf in leaves.items() if not leaf.unsupported and not _PANDAS_INDEX.fullmatch(name)
-    ]
+    names = [name for name, leaf in leaves.items() if not leaf.unsupported and not is_pandas_index(name)]
     if not names:
         raise ColumnError(
             f"the files have no usable column{left_out and f', only {left_out}'}; rewrite them with numbers, "
@@ -125,19 +127,26 @@ def _keyed(name: str, keyed: Keyed, leaves: Leaves) -> Field:
     for key, count in Counter(spec.name for spec, _ in members).items():
         if count > 1:
             raise ColumnError(f"Keyed {name!r} has the key {key!r} {count} times; list it once")
-    dtypes = {natural_dtype(spec, leaf): spec.name for spec, leaf in members}
-    if len(dtypes) == 1:
-        dtype = next(iter(dtypes))
-    elif dtypes.keys() & FLOATS:
-        mixed = " and ".join(f"{key!r} ({dtype})" for dtype, key in dtypes.items())
-        raise ColumnError(f"Keyed {name!r} mixes {mixed}; give them one type with Column(..., dtype=)")
-    else:
-        dtype = np.result_type(*dtypes).name
+    dtype = _keyed_dtype(name, members)
     # The members are joined batch by batch, so their parts carry names that no output can have.
     features = (
         resolve_feature(f"{name}\0{s.name}", s, leaf, dtype=dtype, in_keyed=True) for s, leaf in members
     )
     return Field(name, "keyed", tuple(features))
+
+
+def _keyed_dtype(name: str, members: Sequence[tuple[Column, Leaf]]) -> str:
+    dtypes = {natural_dtype(spec, leaf): spec.name for spec, leaf in members}
+    asked = {spec.dtype for spec, _ in members if spec.dtype}
+    if dtypes.keys() & FLOATS:
+        dtype = next(iter(dtypes)) if len(dtypes) == 1 else None
+    else:
+        # The values are embedding indices, which must be int32 or int64.
+        dtype = np.result_type(*dtypes, *(asked or ["int32"])).name
+    if dtype is None or asked - {dtype}:
+        mixed = " and ".join(f"{key!r} ({kind})" for kind, key in dtypes.items())
+        raise ColumnError(f"Keyed {name!r} mixes {mixed}; give them one type with Column(..., dtype=)")
+    return dtype
 
 
 def _check_names(layout: Layout, labels: Sequence[str]) -> None:
@@ -149,8 +158,11 @@ def _check_names(layout: Layout, labels: Sequence[str]) -> None:
                     f"{count} outputs are named {name!r}; list each once, or rename one with a dict"
                 )
     for label in labels:
-        if label not in outputs:
-            raise ColumnError(
-                f"label {label!r} is a list, so not one tensor; pad it with Column({label!r}, length=), "
-                f"or pass label={[f'{label}__values', f'{label}__offsets']} with it in columns="
-            )
+        if label in outputs:
+            continue
+        halves = [name for name in outputs if name.rpartition("__")[0] == label]
+        keyed = any(field.name == label and field.kind == "keyed" for field in layout.fields)
+        pad = "" if keyed else f"pad it with Column({label!r}, length=), or "
+        raise ColumnError(
+            f"label {label!r} is a list, so not one tensor; {pad}pass label={halves} with it in columns="
+        )

@@ -1,4 +1,4 @@
-"""From decoded values to output values: fold, fill, cast, then shape the lists.
+"""From decoded values to output values: cut the lists, fold, fill, cast, then pad.
 
 `xp` is numpy or CuPy, so that both engines follow one set of rules.
 """
@@ -25,21 +25,18 @@ def convert(feature: Feature, decoded: Decoded, xp: Any = np) -> list[Any]:
     """One array, or `Lists`, for each of `feature.parts`."""
     if feature.form == "raw":
         return [decoded.values]
+    nesting, width = feature.leaf.nesting, feature.leaf.width
+    rows = len(decoded.values) // width if decoded.offsets is None else len(decoded.offsets) - 1
+    if _is_cut(feature):
+        decoded = _cut(feature, decoded, xp)
     values = convert_values(feature, decoded.values, decoded.valid, xp)
-    nesting, width, offsets = feature.leaf.nesting, feature.leaf.width, decoded.offsets
-    rows = len(values) // width if offsets is None else len(offsets) - 1
     parts: list[Any]
-    if feature.spec.length:
-        if offsets is None:
-            present = xp.ones(rows, "bool") if decoded.row_valid is None else decoded.row_valid
-            starts, lengths = xp.arange(rows) * width, present * width
-        else:
-            starts, lengths = offsets[:-1].astype("int64"), xp.diff(offsets)
-        parts = _limit(feature, values, starts, lengths, xp)
-    elif offsets is not None:
-        parts = [Lists(values, offsets)]
-    else:
+    if decoded.offsets is None:
         parts = [values.reshape(rows, width) if nesting == "fixed" else values]
+    elif feature.form == "ragged":
+        parts = [Lists(values, decoded.offsets)]
+    else:
+        parts = _pad(feature, values, xp.diff(decoded.offsets).astype("int32"), xp)
     if feature.mask_name:
         valid = decoded.valid if nesting == "scalar" else decoded.row_valid
         parts.append(xp.ones(rows, "bool") if valid is None else valid)
@@ -48,8 +45,13 @@ def convert(feature: Feature, decoded: Decoded, xp: Any = np) -> list[Any]:
 
 def zeroes_nulls(feature: Feature, decoded: Decoded) -> bool:
     """Whether nulls here become zeros that the caller has not asked for, and cannot tell from real ones."""
-    told = feature.fill is not None or (feature.spec.mask and feature.leaf.nesting == "scalar")
-    return decoded.valid is not None and not told and feature.decoded_dtype not in FLOATS
+    spec, leaf = feature.spec, feature.leaf
+    if decoded.valid is None or feature.fill is not None or feature.decoded_dtype in FLOATS:
+        return False
+    if leaf.nesting == "fixed" and decoded.row_valid is not None and (spec.mask or _is_cut(feature)):
+        # A null row shows as such, so only the nulls inside other rows count.
+        return int(decoded.valid.sum()) < int(decoded.row_valid.sum()) * leaf.width
+    return not (spec.mask and leaf.nesting == "scalar")
 
 
 def convert_values(feature: Feature, values: Array, valid: Array | None, xp: Any = np) -> Array:
@@ -58,7 +60,12 @@ def convert_values(feature: Feature, values: Array, valid: Array | None, xp: Any
     if values.dtype == np.uint64 and (spec.buckets or feature.dtype == "int64"):
         values = values.view("int64")
     if spec.buckets:
-        values = _fold(values.astype("int64", copy=False), spec.buckets - spec.reserve) + spec.reserve
+        narrow = spec.buckets < 2**31 and np.can_cast(values.dtype, "int32")
+        values = _fold(values.astype("int32" if narrow else "int64", copy=False), spec.buckets - spec.reserve)
+        if spec.reserve:
+            values += spec.reserve
+        if feature.dtype not in FLOATS:  # The buckets were checked against the type.
+            values = values.astype(feature.dtype, copy=False)
     if valid is None:
         return _cast(values, feature, xp)
     if feature.fill is None:
@@ -97,6 +104,8 @@ def _cast(values: Array, feature: Feature, xp: Any) -> Array:
         if values.dtype.kind != "f" and dtype != "float16":
             return result
         infinite = (result & 0x7FFF) == 0x7F80 if dtype == "bfloat16" else xp.isinf(result)
+        if not infinite.any():
+            return result
         lost = infinite & xp.isfinite(values)
     else:
         least, greatest = integer_range(dtype)
@@ -110,11 +119,9 @@ def _cast(values: Array, feature: Feature, xp: Any) -> Array:
             result = values.astype(dtype)
     if lost.any():
         value = values[int(lost.argmax())].item()
-        fix = (
-            "keep it a float, or pass fill= if it stands for a null"
-            if value != value
-            else "pass a dtype= that holds it"
-        )
+        fix = "pass a dtype= that holds it"
+        if math.isnan(value):
+            fix = "keep it a float, or if it is a null and not a stored NaN, pass fill="
         raise DataError(f"column {feature.leaf.name!r} holds {value}, which {dtype} cannot keep; {fix}")
     return result
 
@@ -127,19 +134,42 @@ def _to_bfloat16(values: Array, xp: Any) -> Array:
     return xp.where(xp.isnan(floats), np.uint32(0x7FC0), rounded).astype("uint16").view("int16")
 
 
-def _limit(feature: Feature, values: Array, starts: Array, lengths: Array, xp: Any) -> list[Any]:
-    """Cut lists to `length`, and pad them to it unless they stay ragged."""
-    spec = feature.spec
-    kept = xp.minimum(lengths, spec.length)
+def _is_cut(feature: Feature) -> bool:
+    return bool(feature.spec.length) or (feature.form == "ragged" and feature.leaf.nesting == "fixed")
+
+
+def _cut(feature: Feature, decoded: Decoded, xp: Any) -> Decoded:
+    """Lists of at most `length` elements. What is cut off is never converted, so it cannot fail a cast."""
+    spec, width = feature.spec, feature.leaf.width
+    if decoded.offsets is None:
+        starts = xp.arange(0, len(decoded.values), width)
+        present = xp.ones(len(starts), "bool") if decoded.row_valid is None else decoded.row_valid
+        lengths = present.astype("int64") * width
+    else:
+        starts = decoded.offsets[:-1].astype("int64", copy=False)
+        lengths = decoded.offsets[1:] - starts
+    kept = xp.minimum(lengths, spec.length or width)
+    offsets = xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(kept, dtype="int64")])
+    total = int(offsets[-1])
+    if total == len(decoded.values):
+        return Decoded(decoded.values, decoded.valid, offsets, decoded.row_valid)
     if spec.keep == "last":
         starts = starts + (lengths - kept)
-    steps = xp.arange(spec.length)
-    if spec.pad == "left":
-        steps = steps - (spec.length - kept)[:, None]
-    inside = (steps >= 0) & (steps < kept[:, None])
-    chosen = values[(starts[:, None] + steps)[inside]]
-    if feature.form == "ragged":
-        return [Lists(chosen, xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(kept, dtype="int64")]))]
+    # The indices rise by 1 within a row and jump between rows, so they are a running sum.
+    filled = kept > 0
+    firsts, shifts = offsets[:-1][filled], (starts - offsets[:-1])[filled]
+    steps = xp.ones(total, "int64")
+    steps[:1] = shifts[:1]
+    steps[firsts[1:]] = shifts[1:] - shifts[:-1] + 1
+    chosen = xp.cumsum(steps)
+    valid = None if decoded.valid is None else decoded.valid[chosen]
+    return Decoded(decoded.values[chosen], valid, offsets, decoded.row_valid)
+
+
+def _pad(feature: Feature, values: Array, lengths: Array, xp: Any) -> list[Any]:
+    spec = feature.spec
+    places = xp.arange(spec.length, dtype="int32")
+    inside = (places[::-1] if spec.pad == "left" else places) < lengths[:, None]
     padded = xp.full(inside.shape, _as_output(spec.pad_value, feature.dtype), storage(feature.dtype))
-    padded[inside] = chosen
-    return [padded, kept.astype("int32")]
+    padded[inside] = values
+    return [padded, lengths]

@@ -44,7 +44,7 @@ class Slicer:
                     columns += _lists(part.name, held, size)
                 else:
                     columns.append(
-                        [held[at : at + size].combine_chunks() for at in range(0, block.rows, size)]
+                        [_raw(part.name, held[at : at + size]) for at in range(0, block.rows, size)]
                     )
         if self._layout.padded:
             padding = block.parts.get(PADDING)
@@ -81,6 +81,13 @@ def _split(tensor: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
     return tensor.unsafe_split_with_sizes(sizes)
 
 
+def _raw(name: str, rows: pa.ChunkedArray) -> pa.Array:
+    try:
+        return pa.concat_arrays(rows.chunks)
+    except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
+        raise DataError(f"a batch of {name!r} is too large for one Arrow array; lower batch_size") from error
+
+
 def _counts(name: str, lists: Ragged, size: int) -> list[int]:
     counts: list[int] = np.diff(lists.bounds[::size]).tolist()
     if max(counts) >= 2**31:
@@ -104,8 +111,6 @@ def _keyed(name: str, members: list[Tensor | Ragged], size: int, count: int) -> 
             lengths[:, key] = member.offsets.diff().view(count, size)
             by_key.append(_split(member.own_values, _counts(name, member, size)))
         else:
-            if member.dim() == 2:
-                lengths[:, key] = member.shape[1]
-            by_key.append(_split(member.reshape(-1), [member.numel() // count] * count))
+            by_key.append(_split(member, [size] * count))
     values = [torch.cat(batch) for batch in zip(*by_key, strict=True)]
     return [values, _split(lengths.view(-1), [len(members) * size] * count)]

@@ -26,6 +26,8 @@ def nearest_floats(array: pa.Array) -> NDArray[np.float64]:
 
 def exact_integers(name: str, array: pa.Array) -> NDArray[np.int64]:
     """Warehouses export their ids as decimal(38, 0), and a float64 on the way would round them."""
+    if array.type.byte_width < 16:  # Arrow cannot cast a decimal32 to int64.
+        array = array.cast(pa.decimal128(38, array.type.scale))
     try:
         whole = array.cast(pa.int64())
     except pa.ArrowInvalid:

@@ -36,11 +36,13 @@ def _values(feature: Feature, array: pa.Array) -> pa.Array:
 
 
 def _lists(feature: Feature, array: pa.Array) -> pa.Array:
-    # Built anew, because Arrow has no cast between some of its kinds of list.
+    # Built anew, because Arrow has no cast between some kinds of list, and breaks lists of the null type.
     if array.null_count == len(array):
         return pa.nulls(len(array), feature.raw_type)
     offsets = np.zeros(len(array) + 1, np.int64)
     np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy(), out=offsets[1:])
     nulls = array.is_null() if array.null_count else None
-    lists = pa.LargeListArray.from_arrays(offsets, _values(feature, array.flatten()), mask=nulls)
-    return lists.cast(feature.raw_type)
+    values = _values(feature, array.flatten())
+    if feature.leaf.nesting == "fixed":
+        return pa.LargeListArray.from_arrays(offsets, values, mask=nulls).cast(feature.raw_type)
+    return pa.ListArray.from_arrays(pa.array(offsets).cast(pa.int32()), values, feature.raw_type, mask=nulls)
