@@ -16,7 +16,7 @@ from gpu_loader.doctor.trials import differences, rows_per_second
 from gpu_loader.errors import LoaderWarning
 from gpu_loader.pipeline.builders import cudf_obstacles
 
-_TIMED_ROWS, _TIMED_BATCH, _STEPS_OF_FILES = 4_000_000, 16384, 64
+_TIMED_ROWS, _TIMED_BATCH, _STEPS_OF_FILES = 2_000_000, 16384, 64
 _SPECIMEN_RUNS: dict[str, dict[str, Any]] = {
     "in order": {},
     "shuffled": {"shuffle": True, "shuffle_buffer": 1500},

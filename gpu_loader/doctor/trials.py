@@ -11,8 +11,8 @@ from gpu_loader.loader import Loader
 from gpu_loader.pipeline.batches import Batch
 from gpu_loader.pipeline.guard import same
 
-# A matrix product of this size takes about a millisecond, which is longer than a small window does.
-_BUSY_SIZE = 2048
+# Matrix products of this size keep a GPU busy for longer than it takes to queue them.
+_BUSY_SIZE = 4096
 
 
 def differences(

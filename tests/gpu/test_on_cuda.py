@@ -51,6 +51,7 @@ def test_the_training_thread_never_waits_for_the_device(specimen):
 
 
 def test_device_memory_follows_the_window(wide, engine):
+    torch.cuda.init()
     before = torch.cuda.memory_allocated(DEVICE)
     torch.cuda.reset_peak_memory_stats(DEVICE)
     loader = Loader(
