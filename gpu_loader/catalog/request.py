@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
-__all__ = ["Opened", "Reader", "Request", "chunk_ranges"]
+__all__ = ["Opened", "Reader", "Request", "chunk_ranges", "chunk_start"]
 
 # parquet-mr before 1.2.9 left a page header out of a chunk's size, so readers take a little more.
 _SHORT_SIZES = re.compile(r"parquet-mr(?! version)|parquet-mr version (0\.|1\.[012]\.)")
@@ -54,8 +54,13 @@ def chunk_ranges(metadata: Any, groups: Sequence[int], columns: Sequence[int]) -
         group = metadata.row_group(index)
         for column in columns:
             chunk = group.column(column)
-            start, dictionary = chunk.data_page_offset, chunk.dictionary_page_offset
-            if dictionary and 0 < dictionary < start:
-                start = dictionary
+            start = chunk_start(chunk)
             ranges.append((start, start + chunk.total_compressed_size + padding))
     return ranges
+
+
+def chunk_start(chunk: Any) -> int:
+    """The offset of a column chunk's first page. Some writers give 0 for a dictionary that is not there."""
+    start: int = chunk.data_page_offset
+    dictionary = chunk.dictionary_page_offset
+    return int(dictionary) if dictionary and 0 < dictionary < start else start
