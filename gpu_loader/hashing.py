@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from gpu_loader.arguments import whole_number
 from gpu_loader.errors import ArgumentError
-from gpu_loader.jit import kernel, load_u32, load_u64
+from gpu_loader.jit import inlined, kernel
+from gpu_loader.machine import load_u32, load_u64
 
 _U = np.uint64
 _P1 = _U(0x9E3779B185EBCA87)
@@ -50,7 +51,7 @@ def hash_strings(data: NDArray[np.uint8], offsets: NDArray[Any]) -> NDArray[np.i
     return ids
 
 
-@kernel
+@inlined
 def string_id(data: NDArray[np.uint8], at: Any, end: Any) -> np.int64:
     """The id of `data[at:end]`."""
     length = end - at
@@ -81,11 +82,11 @@ def string_id(data: NDArray[np.uint8], at: Any, end: Any) -> np.int64:
     return np.int64((state ^ (state >> _U(32))) & _U(2**63 - 1))
 
 
-@kernel
+@inlined
 def _absorb(state: np.uint64, word: np.uint64) -> np.uint64:
     return _rotate(state + word * _P2, 31) * _P1
 
 
-@kernel
+@inlined
 def _rotate(word: np.uint64, bits: int) -> np.uint64:
     return (word << _U(bits)) | (word >> _U(64 - bits))

@@ -73,9 +73,8 @@ def run(args: argparse.Namespace) -> int:
             )
         else:
             print(", ".join(f"{name} {value}" for name, value in machine.items()))
-            print(
-                f"One shuffled epoch, batch {args.batch_size:,}, buffer {args.shuffle_buffer:,}; medians of {args.repeats}"
-            )
+            work = f"batch {args.batch_size:,}, buffer {args.shuffle_buffer:,}"
+            print(f"One shuffled epoch, {work}; medians of {args.repeats}")
             for report in reports:
                 print(_as_table(report), flush=True)
     return 0

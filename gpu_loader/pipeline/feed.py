@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from gpu_loader.pipeline.block import Block, concat
-from gpu_loader.pipeline.work import Builder, Built, Job
+from gpu_loader.pipeline.work import Builder, Built, Job, memory_named
 from gpu_loader.plan.windows import Window
 
 _MOST_WINDOWS_AHEAD = 32
@@ -47,9 +47,10 @@ class Feed:
 
     def _next_window(self) -> None:
         self._block, self._at = Block(0, {}), 0
-        self.look_ahead()
-        window, result = self._decoding.popleft()
-        self._block = self._receive(result).slice(window.wanted.start, window.wanted.stop)
+        with memory_named(self._budget // 2):
+            self.look_ahead()
+            window, result = self._decoding.popleft()
+            self._block = self._receive(result).slice(window.wanted.start, window.wanted.stop)
         self._copy_tail = window.key is not None
 
     def look_ahead(self) -> None:

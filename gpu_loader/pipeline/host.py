@@ -10,13 +10,14 @@ import torch
 from numpy.typing import NDArray
 
 from gpu_loader.columns.dtypes import storage
-from gpu_loader.columns.layout import Feature, Field, Part
+from gpu_loader.columns.layout import Feature, Part
 from gpu_loader.engines.arrow import ArrowEngine
-from gpu_loader.engines.convert import Lists, convert, zeroes_nulls
-from gpu_loader.engines.protocol import Span
+from gpu_loader.engines.arrow.engine import ArrowSpan
+from gpu_loader.engines.convert import Lists
 from gpu_loader.pipeline import moves
 from gpu_loader.pipeline.batches import torch_dtype
 from gpu_loader.pipeline.block import Block, Ragged
+from gpu_loader.pipeline.outputs import outputs
 from gpu_loader.pipeline.raw import take_raw
 from gpu_loader.pipeline.work import Built, Work, located, split_spans
 from gpu_loader.pipeline.workers import Task
@@ -37,6 +38,8 @@ class HostBuilder:
     def __init__(self, work: Work, allocate: Allocate, *, adopt: bool = True) -> None:
         self.work, self.allocate, self.adopt = work, allocate, adopt
         self.engine = ArrowEngine(work.catalog, work.fetcher, work.layout.features, work.buffer)
+        self.stacks = [field for field in work.layout.fields if field.kind == "stack"]
+        self.stacked = {f: (stack.name, at) for stack in self.stacks for at, f in enumerate(stack.features)}
         self.last_streamed: dict[int, Task[None]] = {}
 
     def prepare(self, window: Window) -> "HostJob":
@@ -50,10 +53,11 @@ class HostBuilder:
 class _Span:
     """A span of one window, and where its rows go."""
 
-    def __init__(self, reader: Span, pieces: Sequence[Piece], indices: range, first_row: int) -> None:
+    def __init__(self, reader: ArrowSpan, pieces: Sequence[Piece], indices: range, first_row: int) -> None:
         self.reader, self.pieces, self.indices = reader, pieces, indices
         self.rows = sum(piece.rows for piece in pieces)
         self.target: moves.Target = slice(first_row, first_row + self.rows)
+        self.tasks: dict[Feature, Task[None]] = {}
         self.held: dict[str, Any] = {}
         """Lists and raw arrays, which cannot be placed until every span's are decoded."""
 
@@ -77,41 +81,38 @@ class HostJob:
     def submit(self) -> Task[Built]:
         """Queue every task of this window. The last gives the result."""
         workers, layout, rows = self._work.workers, self._work.layout, self._window.rows
-        stacks = {field.name for field in layout.fields if field.kind == "stack"}
+        stacks = self._builder.stacks
         for name, part in layout.parts.items():
-            if part.form == "dense" and (name in stacks or not self._adopts):
+            if part.form == "dense" and (not self._adopts or any(name == stack.name for stack in stacks)):
                 self._arrays[name] = self._builder.allocate((rows, *part.shape), storage(part.dtype))
         targets: list[Task[None] | None] = [None] * len(self._spans)
         if self._window.key is not None:
             dealing = workers.submit(partial(Dealing, self._window))
             targets = [workers.submit(partial(_aim, span, dealing), [dealing]) for span in self._spans]
         tasks: list[Task[None]] = []
-        holders: dict[str, list[Task[None]]] = {}
         for span, target in zip(self._spans, targets, strict=True):
             in_turn = self._builder.last_streamed if span.reader.streamed else {}
-            for number, (features, stack) in enumerate(self._tasks(span)):
-                fill = (
-                    partial(self._fill_stack, span, stack) if stack else partial(self._fill, span, features)
+            for number, features in enumerate(self._portions(span)):
+                in_turn[number] = workers.submit(
+                    partial(self._fill, span, features), [target, in_turn.get(number)]
                 )
-                in_turn[number] = workers.submit(fill, [target, in_turn.get(number)])
+                span.tasks.update(dict.fromkeys(features, in_turn[number]))
                 tasks.append(in_turn[number])
-                for feature in features:
-                    holders.setdefault(feature.name, []).append(tasks[-1])
-        for name, part in layout.parts.items():
-            if part.form != "dense" and not self._adopts:
-                gather = self._gather_lists if part.form == "ragged" else self._gather_raw
-                tasks.append(workers.submit(partial(gather, part), holders[name]))
+            for stack in stacks:
+                finish = partial(self._finish_stack, span, stack.name)
+                tasks.append(workers.submit(finish, {span.tasks[feature] for feature in stack.features}))
+        for feature in () if self._adopts else layout.features:
+            if feature.form != "dense":
+                gather = self._gather_lists if feature.form == "ragged" else self._gather_raw
+                decoded = [span.tasks[feature] for span in self._spans]
+                tasks.append(workers.submit(partial(gather, feature.parts[0]), decoded))
+        for span in self._spans:
+            span.tasks.clear()  # They refer to this job, which would outlive its use as a cycle.
         return workers.submit(self._finish, tasks)
 
-    def _tasks(self, span: _Span) -> Iterator[tuple[Sequence[Feature], Field | None]]:
-        fields = self._work.layout.fields
-        yield from (((), field) for field in fields if field.kind == "stack")
-        loose = [feature for field in fields if field.kind != "stack" for feature in field.features]
-        yield from ((features, None) for features in self._portions(span, loose))
-
-    def _portions(self, span: _Span, features: Sequence[Feature]) -> Iterator[Sequence[Feature]]:
+    def _portions(self, span: _Span) -> Iterator[Sequence[Feature]]:
         """Features to decode with one call. Every slice of a huge row group gets the same portions."""
-        catalog = self._work.catalog
+        catalog, features = self._work.catalog, self._work.layout.features
         weights = [max(1, feature.leaf.values // catalog.num_rows) for feature in features]
         if span.reader.streamed:
             most = max(_TASK_VALUES // self._work.buffer, -(-sum(weights) // _STREAMING_TASKS))
@@ -126,50 +127,43 @@ class HostJob:
         if weight:
             yield features[start:]
 
-    def _convert(self, reader: Span, pieces: Sequence[Piece], features: Sequence[Feature]) -> list[list[Any]]:
+    def _outputs(
+        self, reader: ArrowSpan, pieces: Sequence[Piece], features: Sequence[Feature]
+    ) -> Iterator[list[Any]]:
         def retry(piece: Piece) -> None:
             work = self._work
             alone = ArrowEngine(work.catalog, work.fetcher, features, work.buffer).open([piece])
-            self._convert(alone, [piece], features)
+            list(self._outputs(alone, [piece], features))
 
         with located(self._work.catalog, pieces, retry):
-            pairs = list(zip(features, reader.decode(features), strict=True))
-            self._zeroed.update(
-                feature.leaf.name for feature, decoded in pairs if zeroes_nulls(feature, decoded)
-            )
-            return [convert(feature, decoded) for feature, decoded in pairs]
+            for feature, column in zip(features, reader.columns(features), strict=True):
+                arrays, zeroed = outputs(feature, column)
+                if zeroed:
+                    self._zeroed.add(feature.leaf.name)
+                yield arrays
 
     def _fill(self, span: _Span, features: Sequence[Feature]) -> None:
-        for feature, arrays in zip(features, self._convert(span.reader, span.pieces, features), strict=True):
-            self._store(span, feature.parts, arrays)
+        for feature, arrays in zip(features, self._outputs(span.reader, span.pieces, features), strict=True):
+            parts = list(zip(feature.parts, arrays, strict=True))
+            if stacked := self._builder.stacked.get(feature):
+                moves.place_column(self._arrays[stacked[0]], stacked[1], parts.pop(0)[1], span.target)
+            for part, array in parts:
+                if self._adopts:
+                    self._arrays[part.name] = moves.as_array(array)
+                elif part.form == "dense":
+                    moves.place(self._arrays[part.name], array, span.target)
+                else:
+                    span.held[part.name] = array
 
-    def _fill_stack(self, span: _Span, stack: Field) -> None:
-        window = self._arrays[stack.name]
-        columns = self._builder.allocate((len(stack.features), span.rows), window.dtype)
-        unfilled = iter(columns)
-        for features in self._portions(span, stack.features):
-            for feature, arrays in zip(
-                features, self._convert(span.reader, span.pieces, features), strict=True
-            ):
-                moves.in_dealing_order(next(unfilled), arrays[0], span.target)
-                self._store(span, feature.parts[1:], arrays[1:])
-        moves.place_stack(window, columns, span.target)
-
-    def _store(self, span: _Span, parts: Sequence[Part], arrays: Sequence[Any]) -> None:
-        for part, array in zip(parts, arrays, strict=True):
-            if self._adopts:
-                self._arrays[part.name] = array
-            elif part.form == "dense":
-                moves.place(self._arrays[part.name], array, span.target)
-            else:
-                span.held[part.name] = array
+    def _finish_stack(self, span: _Span, name: str) -> None:
+        moves.finish_stack(self._arrays[name], span.target)
 
     def _gather_lists(self, part: Part) -> None:
         allocate = self._builder.allocate
         offsets = allocate((self._window.rows + 1,), np.dtype(np.int64))
         offsets[0] = 0
         for span in self._spans:
-            moves.place(offsets[1:], np.diff(span.held[part.name].offsets), span.target)
+            moves.place_lengths(offsets[1:], span.held[part.name].offsets, span.target)
         np.cumsum(offsets, out=offsets)
         values = allocate((int(offsets[-1]),), storage(part.dtype))
         for span in self._spans:

@@ -53,7 +53,7 @@ class MemoryPool:
         except OSError as error:
             raise MemoryError(f"cannot map {size} bytes") from error
         with suppress(AttributeError, OSError):  # Only Linux has huge pages, and may have them off.
-            pages.madvise(mmap.MADV_HUGEPAGE, 0, size - size % _HUGE_PAGE)
+            pages.madvise(mmap.MADV_HUGEPAGE, 0, size // _HUGE_PAGE and round(size / _HUGE_PAGE) * _HUGE_PAGE)
         return pages
 
 

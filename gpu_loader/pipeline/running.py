@@ -12,19 +12,19 @@ import torch
 
 from gpu_loader.catalog import Catalog, Fetcher
 from gpu_loader.columns.layout import Layout
-from gpu_loader.errors import DeviceError, LoaderWarning
+from gpu_loader.errors import LoaderWarning
 from gpu_loader.pipeline.batches import Batch, Slicer
 from gpu_loader.pipeline.block import Block, concat
 from gpu_loader.pipeline.builders import EngineChooser
 from gpu_loader.pipeline.feed import Feed
 from gpu_loader.pipeline.stats import Stats
-from gpu_loader.pipeline.work import Built, Work
+from gpu_loader.pipeline.work import Built, Work, memory_named
 from gpu_loader.pipeline.workers import Workers
 from gpu_loader.plan.shares import Assignment
 from gpu_loader.plan.windows import Window
 
-# Batches sliced at a time: enough to spread the cost of a call, too few to stall the loop.
-_BATCHES_AT_ONCE = 64
+# Tensors sliced at a time: enough to spread the cost of a call, too few to set off Python's collector.
+_TENSORS_AT_ONCE = 512
 # From this many elements on, torch shares an operation out to threads, which then spin on our cores.
 _SERIAL_ELEMENTS = 2**15
 
@@ -57,26 +57,25 @@ class Pipeline:
         self.feeds: list[Feed] = []
         self._shut_down = weakref.finalize(self, _shut_down, os.getpid(), workers, fetcher, self.feeds)
         self.slicer = Slicer(reader.layout, device)
+        self._batches_at_once = max(4, _TENSORS_AT_ONCE // (len(reader.layout.entries) + 1))
         self._builds_offsets = any(entry.name not in reader.layout.parts for entry in reader.layout.entries)
+        work = Work(reader.catalog, reader.layout, buffer, device, workers, fetcher)
+        receive = partial(_receive, reader.warned, stats)
         try:
-            make_builder = reader.engines.builders(
-                Work(reader.catalog, reader.layout, buffer, device, workers, fetcher)
-            )
-            receive = partial(_receive, reader.warned, stats, buffer)
-            self.feeds += [Feed(windows, make_builder(), buffer, receive) for windows in shares]
-            for feed in self.feeds:
-                feed.look_ahead()
-        except BaseException as error:
+            with memory_named(buffer):
+                make_builder = reader.engines.builders(work)
+                self.feeds += [Feed(windows, make_builder(), buffer, receive) for windows in shares]
+                for feed in self.feeds:
+                    feed.look_ahead()
+        except BaseException:
             self.close()
-            if isinstance(error, MemoryError):
-                raise _out_of_memory(buffer) from error
             raise
 
     def steps(self, assignment: Assignment) -> Iterator[tuple[Batch, int]]:
         """Each batch that is left of the assignment, and its count of real rows."""
         schedule, step = assignment.schedule, assignment.done
         size = schedule.stride
-        at_once = _BATCHES_AT_ONCE
+        at_once = self._batches_at_once
         if self._builds_offsets:
             at_once = max(1, min(at_once, _SERIAL_ELEMENTS // (size + 1)))
         while step < schedule.steps:
@@ -107,12 +106,10 @@ class Pipeline:
         return blocks[0] if len(blocks) == 1 else concat(blocks)
 
 
-def _receive(warned: set[str], stats: Stats, buffer: int, result: Callable[[], Built]) -> Block:
+def _receive(warned: set[str], stats: Stats, result: Callable[[], Built]) -> Block:
     began = time.perf_counter()
     try:
         built = result()
-    except MemoryError as error:
-        raise _out_of_memory(buffer) from error
     finally:
         stats.wait_seconds += time.perf_counter() - began
     stats.bytes += built.nbytes
@@ -125,12 +122,6 @@ def _receive(warned: set[str], stats: Stats, buffer: int, result: Callable[[], B
             stacklevel=2,
         )
     return built.block
-
-
-def _out_of_memory(buffer: int) -> DeviceError:
-    return DeviceError(
-        f"out of memory for windows of {buffer} rows; lower shuffle_buffer, or choose fewer columns"
-    )
 
 
 def _shut_down(process: int, workers: Workers, fetcher: Fetcher, feeds: list[Feed]) -> None:

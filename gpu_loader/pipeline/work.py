@@ -10,7 +10,7 @@ import torch
 from gpu_loader.catalog import Catalog, Fetcher
 from gpu_loader.columns.layout import Layout
 from gpu_loader.engines.reads import is_huge
-from gpu_loader.errors import DataError
+from gpu_loader.errors import DataError, DeviceError
 from gpu_loader.pipeline.block import Block
 from gpu_loader.pipeline.workers import Workers
 from gpu_loader.plan.windows import Piece, Window
@@ -59,10 +59,10 @@ def split_spans(work: Work, pieces: Sequence[Piece], span_rows: int = _SPAN_ROWS
     spans: list[range] = []
     room = 0
     for at, piece in enumerate(pieces):
-        huge = is_huge(work.catalog, piece, work.buffer)
-        if huge or piece.rows > room:
+        alone = 2 * piece.rows >= span_rows or is_huge(work.catalog, piece, work.buffer)
+        if alone or piece.rows > room:
             spans.append(range(at, at))
-            room = 0 if huge else span_rows
+            room = 0 if alone else span_rows
         spans[-1] = range(spans[-1].start, at + 1)
         room -= piece.rows
     return spans
@@ -80,3 +80,14 @@ def located(catalog: Catalog, pieces: Sequence[Piece], retry: Callable[[Piece], 
         group = pieces[0].group
         file = catalog.files[int(catalog.groups.file[group])]
         raise DataError(f"{file}, row group {catalog.groups.index[group]}: {error}") from None
+
+
+@contextmanager
+def memory_named(buffer: int) -> Iterator[None]:
+    """Say what to change when the windows do not fit."""
+    try:
+        yield
+    except MemoryError as error:
+        raise DeviceError(
+            f"out of memory for windows of {buffer} rows; lower shuffle_buffer, or choose fewer columns"
+        ) from error

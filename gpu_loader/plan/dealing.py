@@ -1,10 +1,12 @@
 """The permutation of a window, in two levels so that it runs at the speed of the cache.
 
-Each piece is permuted on its own. Its rows are then dealt into the window in runs, the pieces taking
-turns in proportion to their lengths. What is left of each piece after its last whole run is pooled,
-permuted and dealt as one more piece, so that every run starts on a cache line.
+Each piece is cut into stripes that fit the cache, and each stripe is permuted on its own. The rows are then
+dealt into the window in runs: the pieces take turns in proportion to their lengths, and a piece gives from
+each of its stripes in rotation. What is left of each piece after its last whole run is pooled, permuted and
+dealt as one more piece, so that every run starts on a cache line.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from gpu_loader.plan.stretches import edges_of
 from gpu_loader.plan.windows import Window
 
 RUN = 16
+STRIPE = 2**14
 
 
 class Placement(NamedTuple):
@@ -63,8 +66,9 @@ class Dealing:
         in_runs = len(run_slots) * RUN
         rows = np.empty(in_runs + len(spare_slots), np.uint32)
         spare_rows = np.empty(len(spare_slots), np.uint32)
-        _permute_pieces(rows, spare_rows, self._rows[pieces.start : pieces.stop], self._key, pieces.start)
-        return Placement(rows[:in_runs], run_slots, spare_rows, spare_slots)
+        lengths, by_stripe = self._rows[pieces.start : pieces.stop], np.empty_like(run_slots)
+        _permute_pieces(lengths, run_slots, self._key, pieces.start, rows, by_stripe, spare_rows)
+        return Placement(rows[:in_runs], by_stripe, spare_rows, spare_slots)
 
 
 def window_order(window: Window) -> NDArray[np.int64]:
@@ -89,17 +93,40 @@ def _turns(runs_per_piece: NDArray[np.int64], key: np.uint64) -> NDArray[np.int6
 
 @kernel
 def _permute_pieces(
-    rows: NDArray[np.uint32],
-    spare_rows: NDArray[np.uint32],
     lengths: NDArray[np.int64],
+    slots_in_turn: NDArray[np.int64],
     key: np.uint64,
     first_piece: int,
+    rows: NDArray[np.uint32],
+    run_slots: NDArray[np.int64],
+    spare_rows: NDArray[np.uint32],
 ) -> None:
-    in_runs = spare = 0
+    """List the runs stripe by stripe, the order in which they are cheapest to read."""
+    run = spare = 0
     for piece, length in enumerate(lengths):
         piece_key = child_key(key, np.uint64(2 * (first_piece + piece)))
-        fill_permutation(rows[in_runs : in_runs + length], piece_key, in_runs + spare)
-        in_runs += length // RUN * RUN
+        runs, first_run = length // RUN, run
+        first_turns = _first_turns(max(1, -(-runs * RUN // STRIPE)), piece_key)
+        stripes = len(first_turns)
+        for stripe in range(stripes):
+            start = run * RUN
+            for turn in range(first_turns[stripe], runs, stripes):
+                run_slots[run] = slots_in_turn[first_run + turn]
+                run += 1
+            stop = run * RUN + (length % RUN if stripe == stripes - 1 else 0)
+            fill_permutation(rows[start:stop], child_key(piece_key, np.uint64(stripe)), start + spare)
         for left_over in range(length % RUN):
-            spare_rows[spare] = rows[in_runs + left_over]
+            spare_rows[spare] = rows[run * RUN + left_over]
             spare += 1
+
+
+@kernel
+def _first_turns(stripes: int, key: np.uint64) -> NDArray[np.int64]:
+    """Steps of about the golden ratio spread any few turns evenly over the piece, even if it is sorted."""
+    step = (618 * stripes + 500) // 1000
+    while math.gcd(step, stripes) != 1:
+        step += 1
+    turns = np.empty(stripes, np.int64)
+    for turn in range(stripes):
+        turns[(np.int64(key >> np.uint64(32)) + turn * step) % stripes] = turn
+    return turns

@@ -1,8 +1,10 @@
 from collections import Counter
+from itertools import count
+from math import gcd
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gpu_loader.plan.dealing import window_order
@@ -19,9 +21,9 @@ def child(key, number):
     return word ^ word >> 31
 
 
-def permutation(count, key):
+def permutation(rows, key):
     """The permutation as docs/resuming.md defines it, in Python's own integers."""
-    bits = max(8, (count - 1).bit_length())
+    bits = max(8, (rows - 1).bit_length())
     widths, keys = (bits - bits // 2, bits // 2), [child(key, turn) >> 32 for turn in range(6)]
     outputs = []
     for word in range(2**bits):
@@ -30,14 +32,28 @@ def permutation(count, key):
             mixed = (halves[1 - turn % 2] + round_key) * 0x85EBCA6B % 2**32
             halves[turn % 2] ^= (mixed ^ mixed >> 15) * 0xC2B2AE35 % 2**32 >> 32 - widths[turn % 2]
         outputs.append(halves[0] << widths[1] | halves[1])
-    return [output for output in outputs if output < count]
+    return [output for output in outputs if output < rows]
+
+
+def piece_order(length, key):
+    runs = length // 16
+    stripes = max(1, -(-runs // 1024))
+    step = next(step for step in count((618 * stripes + 500) // 1000) if gcd(step, stripes) == 1)
+    givers = [((key >> 32) + run * step) % stripes for run in range(runs)]
+    sizes = [16 * givers.count(stripe) for stripe in range(stripes)]
+    sizes[-1] += length % 16
+    rows = [
+        iter([sum(sizes[:n]) + row for row in permutation(size, child(key, n))])
+        for n, size in enumerate(sizes)
+    ]
+    return [next(rows[stripe]) for stripe in givers for _ in range(16)] + list(rows[-1])
 
 
 def dealt(lengths, key):
     """A window's order, from the same definition."""
     pieces, spare = [], []
     for number, length in enumerate(lengths):
-        rows = [sum(lengths[:number]) + row for row in permutation(length, child(key, 2 * number))]
+        rows = [sum(lengths[:number]) + row for row in piece_order(length, child(key, 2 * number))]
         pieces.append(rows[: length // 16 * 16])
         spare += rows[length // 16 * 16 :]
     pieces.append([spare[at] for at in permutation(len(spare), child(key, 2 * len(lengths)))])
@@ -54,11 +70,12 @@ def window(lengths, key):
     return Window(tuple(Piece(n, 0, rows) for n, rows in enumerate(lengths)), key, range(sum(lengths)))
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 256, 257, 1500, 5000])
-def test_the_compiled_permutation_follows_its_definition(count):
-    assert seeded_order(count, 7, 2**64 - 1).tolist() == permutation(count, child(child(0, 7), 2**64 - 1))
+@pytest.mark.parametrize("rows", [0, 1, 2, 256, 257, 1500, 5000])
+def test_the_compiled_permutation_follows_its_definition(rows):
+    assert seeded_order(rows, 7, 2**64 - 1).tolist() == permutation(rows, child(child(0, 7), 2**64 - 1))
 
 
+@example([16_399, 5, 16_400, 70_003], 1)
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=9), st.integers(0, 2**64 - 1))
 def test_a_window_follows_its_definition(lengths, key):
     order = window_order(window(lengths, key)).tolist()
@@ -71,6 +88,13 @@ def test_every_order_of_a_short_piece_is_about_as_likely():
     # Chi-squared with 23 degrees of freedom passes 50 once in a thousand times.
     assert len(counts) == 24
     assert ((counts - 500) ** 2 / 500).sum() < 50
+
+
+@pytest.mark.parametrize("rows", [30_000, 250_000, 1_000_003])
+def test_batches_from_one_sorted_row_group_are_as_balanced_as_a_full_shuffles(rows):
+    late = window_order(window([rows], 11)) > 0.4 * rows
+    shares = late[: rows // 512 * 512].reshape(-1, 512).mean(axis=1)
+    assert shares.std() < 1.25 * (0.4 * 0.6 / 512) ** 0.5
 
 
 def test_neighbours_are_not_kept_together():

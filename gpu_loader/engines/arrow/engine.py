@@ -1,17 +1,22 @@
 """Decode spans on the CPU, from any number of threads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gpu_loader.catalog import Catalog, Fetcher, Location
 from gpu_loader.columns.layout import Feature
+from gpu_loader.engines.arrow.direct import Coded, RowGroup, suits
+from gpu_loader.engines.arrow.int96 import checked_int96
 from gpu_loader.engines.arrow.tables import Cursor, leaf_chunks, read_table
-from gpu_loader.engines.arrow.values import flatten, time_overflow
+from gpu_loader.engines.arrow.values import flatten
 from gpu_loader.engines.protocol import Decoded
 from gpu_loader.engines.reads import Read, Reads
 from gpu_loader.plan.windows import Piece
+
+# Below this, one call into pyarrow for many columns is quicker than several of ours for each.
+DIRECT_ROWS = 2**15
 
 Cursors = dict[tuple[tuple[Feature, ...], tuple[int, ...], str], Cursor]
 
@@ -23,9 +28,10 @@ class ArrowEngine:
         self._catalog = catalog
         self._reads = Reads(catalog, fetcher, features, buffer)
         self._cursors: Cursors = {}
+        self._direct = frozenset(filter(suits, features))
 
     def open(self, pieces: Sequence[Piece]) -> "ArrowSpan":
-        return ArrowSpan(self._catalog, self._reads.plan(pieces), self._cursors)
+        return ArrowSpan(self._catalog, self._reads.plan(pieces), self._cursors, self._direct)
 
     def close(self) -> None:
         while self._cursors:
@@ -33,9 +39,11 @@ class ArrowEngine:
 
 
 class ArrowSpan:
-    def __init__(self, catalog: Catalog, reads: Sequence[Read], cursors: Cursors) -> None:
+    def __init__(
+        self, catalog: Catalog, reads: Sequence[Read], cursors: Cursors, direct: frozenset[Feature]
+    ) -> None:
         self._catalog, self.reads, self._cursors = catalog, reads, cursors
-        self._touched = False
+        self._direct, self._touched = direct, False
 
     @property
     def streamed(self) -> bool:
@@ -46,6 +54,37 @@ class ArrowSpan:
         return sum(read.nbytes for read in self.reads) if self._touched else 0
 
     def decode(self, features: Sequence[Feature]) -> list[Decoded]:
+        return [column.expand() if isinstance(column, Coded) else column for column in self.columns(features)]
+
+    def columns(self, features: Sequence[Feature]) -> Iterator[Decoded | Coded]:
+        """As `decode`, but one at a time, and as codes where the pages can be read directly."""
+        read, source = self.reads[0], self.reads[0].source
+        places = {}
+        if (
+            len(self.reads) == len(source.groups) == 1
+            and source.stored_rows >= DIRECT_ROWS
+            and not read.streamed
+        ):
+            places = {f: place for f in features if f in self._direct and (place := self._locate(read, f))}
+        if not places:
+            yield from self._with_pyarrow(features)
+            return
+        self._touched = True
+        others = iter(self._with_pyarrow([feature for feature in features if feature not in places]))
+        with source.open() as opened:
+            group = RowGroup(opened, source.in_file[0])
+            for feature in features:
+                if feature not in places:
+                    yield next(others)
+                elif (coded := group.decode(feature, places[feature])) is None:
+                    yield self._with_pyarrow([feature])[0]
+                else:
+                    yield coded if read.whole else coded.select(read.selection(), feature.leaf.width)
+
+    def _locate(self, read: Read, feature: Feature) -> Location | None:
+        return self._catalog.locate(read.source.file, feature.leaf.name) if feature.origin == "file" else None
+
+    def _with_pyarrow(self, features: Sequence[Feature]) -> list[Decoded]:
         by_read = [self._chunks(read, features) for read in self.reads]
         decoded, seen = [], set()
         for at, feature in enumerate(features):
@@ -59,14 +98,14 @@ class ArrowSpan:
 
     def _chunks(self, read: Read, features: Sequence[Feature]) -> list[list[pa.Array]]:
         file = read.source.file
-        places = [self._catalog.locate(file, f.leaf.name) if f.origin == "file" else None for f in features]
+        places = [self._locate(read, feature) for feature in features]
         table = self._table(read, features, [place for place in places if place], "us")
         columns = []
         for feature, place in zip(features, places, strict=True):
             if place:
                 chunks = leaf_chunks(table, place.path)
-                if place.int96 and feature.unit == "ns":
-                    chunks = self._int96_nanoseconds(read, feature, place, chunks)
+                if place.int96:
+                    chunks = checked_int96(feature, chunks, partial(self._int96_in, read, feature, place))
             elif feature.origin == "row":
                 chunks = [pa.array(read.row_numbers())]
             elif feature.origin == "partition":
@@ -90,12 +129,5 @@ class ArrowSpan:
             self._cursors[key] = Cursor(columns, unit)
         return self._cursors[key].read(read)
 
-    def _int96_nanoseconds(
-        self, read: Read, feature: Feature, place: Location, microseconds: list[pa.Array]
-    ) -> list[pa.Array]:
-        # pyarrow wraps around in silence past the year 2262, so the coarser reading checks the finer one.
-        for chunk in microseconds:
-            times = chunk if feature.leaf.nesting == "scalar" else chunk.flatten()
-            if (pc.max(pc.abs(times.cast(pa.int64()))).as_py() or 0) >= 2**63 // 1000:
-                raise time_overflow(feature)
-        return leaf_chunks(self._table(read, [feature], [place], "ns"), place.path)
+    def _int96_in(self, read: Read, feature: Feature, place: Location, unit: str) -> list[pa.Array]:
+        return leaf_chunks(self._table(read, [feature], [place], unit), place.path)
