@@ -1,0 +1,65 @@
+"""TorchRec's DLRM, with its embedding tables sharded over the ranks.
+
+python examples/clicks.py clicks
+mpirun -np 2 python examples/torchrec_dlrm.py clicks        (or torchrun, srun, python)
+"""
+
+import sys
+
+import torch
+import torch.distributed as dist
+from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
+from torchrec.distributed import DistributedModelParallel
+from torchrec.models.dlrm import DLRM, DLRMTrain
+from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
+from torchrec.optim.optimizers import in_backward_optimizer_filter
+
+from gpu_loader import Column, Keyed, Loader, Stack, init_distributed
+from gpu_loader.integrations.torchrec import to_batch
+
+BUCKETS, WIDTH = 2**14, 8
+KEYS = ("user", "item", "device", "history")
+FEATURES = {
+    "dense": Stack(["price", "dwell"], dtype=torch.float32, fill=0),
+    "sparse": Keyed([Column(key, buckets=BUCKETS, fill=0) for key in KEYS]),
+}
+
+
+def log_dense(batch):
+    batch["dense"].log1p_()
+    return batch
+
+
+world = init_distributed()
+# Sharded tables exchange embeddings on every step, and want batches of one size on all ranks.
+options = {"columns": FEATURES, "label": "label", "batch_size": 256, "transform": log_dense}
+train = Loader(f"{sys.argv[1]}/train", shuffle=True, drop_last=True, **options)
+valid = Loader(f"{sys.argv[1]}/valid", pad_last=True, **options)
+
+torch.manual_seed(0)
+tables = [EmbeddingBagConfig(BUCKETS, WIDTH, name=key, feature_names=[key]) for key in KEYS]
+bags = EmbeddingBagCollection(tables, device=torch.device("meta"))
+apply_optimizer_in_backward(torch.optim.Adagrad, bags.parameters(), {"lr": 0.05, "eps": 1e-8})
+dlrm = DLRM(bags, 2, [16, WIDTH], [32, 1], dense_device=train.device)
+model = DistributedModelParallel(DLRMTrain(dlrm), device=train.device)
+dense_parameters = dict(in_backward_optimizer_filter(model.named_parameters()))
+optimizer = torch.optim.Adam(dense_parameters.values(), lr=0.01)
+
+for epoch in range(2):
+    for batch in train:
+        optimizer.zero_grad()
+        loss, _ = model(to_batch(batch, train))
+        loss.backward()
+        optimizer.step()
+
+    total = torch.zeros((), device=valid.device)
+    with torch.no_grad():
+        for features, label in valid:
+            real = ~features.pop("__padding")
+            _, (_, logits, _) = model(to_batch((features, label), valid))
+            total += torch.nn.functional.binary_cross_entropy_with_logits(
+                logits[real], label[real].float(), reduction="sum"
+            )
+    dist.all_reduce(total)
+    if world.rank == 0:
+        print(f"epoch {epoch}: {world.size} ranks, validation loss {total / valid.num_rows:.4f}")
