@@ -1,9 +1,11 @@
 """From paths, directories and globs to an ordered list of files."""
 
+import operator
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -89,9 +91,14 @@ def _expand(store: Store, path: str, folder: Entry | None) -> tuple[str, list[En
     if folder is None and not globbing.is_pattern(path):
         raise FileError(f"{store.show(path)} does not exist; check the path")
     anchor, parts = (path, []) if folder else globbing.split_pattern(store, path)
-    refuse_enclosing_table(store, anchor)
-    matches = [folder] if folder else list(globbing.expand(store, anchor, parts))
-    seen = [entry for match in matches for entry in _files_below(store, match)]
+    seen: list[Entry] = []
+
+    def gather() -> None:
+        matches = [folder] if folder else globbing.expand(store, anchor, parts)
+        for files in store.map(partial(_files_below, store), matches):
+            seen.extend(files)
+
+    list(store.map(operator.call, [partial(refuse_enclosing_table, store, anchor), gather]))
     if parts:
         _refuse_matched_tables(store, anchor, seen)
     data = _keep_data(store, seen)
@@ -100,11 +107,11 @@ def _expand(store: Store, path: str, folder: Entry | None) -> tuple[str, list[En
     return anchor, data
 
 
-def _files_below(store: Store, match: Entry) -> Iterator[Entry]:
-    for entry in store.walk(match.path, is_visible) if match.is_dir else [match]:
+def _files_below(store: Store, match: Entry) -> list[Entry]:
+    entries = list(store.walk(match.path, is_visible)) if match.is_dir else [match]
+    for entry in entries:
         refuse_table_marker(store, entry)
-        if not entry.is_dir:
-            yield entry
+    return [entry for entry in entries if not entry.is_dir]
 
 
 def _refuse_matched_tables(store: Store, anchor: str, files: Sequence[Entry]) -> None:

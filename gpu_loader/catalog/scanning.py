@@ -23,7 +23,7 @@ from gpu_loader.storage.resolve import resolve
 
 __all__ = ["Scan"]
 
-_FIRST_GUESS = 2**13
+_FIRST_GUESS = 2**16
 # Remote footers are kept up to here for a filter's statistics. The rest are read a second time.
 _KEPT_BYTES = 256 * 2**20
 
