@@ -4,7 +4,6 @@ import argparse
 import json
 import math
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from gpu_loader import ArgumentError, Catalog, Loader, World, init_distributed
 from gpu_loader.demo.clicks import write_clicks
 from gpu_loader.demo.features import Features, choose_features
 from gpu_loader.demo.model import Recommender
-from gpu_loader.demo.training import label_mean, train_epoch, validation_auc
+from gpu_loader.demo.training import BAR_WIDTH, label_mean, new_optimizer, train_epoch, validation_auc
 from gpu_loader.world.collective import all_gather_bytes
 from gpu_loader.world.devices import default_threads
 from gpu_loader.world.mpi import failing_together
@@ -62,14 +61,13 @@ def _fit(training: Loader, validation: Loader, features: Features, threshold: fl
     world = training.world
     torch.manual_seed(0)
     model = DistributedDataParallel(Recommender(features).to(training.device))
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.005, weight_decay=1e-5, fused=True)
-    _say(world, "epoch    loss  validation AUC     rows/s")
-    _say(world, f"{0:5}  {'':6}  {_auc(model, validation, threshold):>14}")
+    optimizer = new_optimizer(model, training.num_rows)
+    _say(world, f"epoch  {'progress':{BAR_WIDTH}}    loss  validation AUC")
+    _say(world, f"{0:5}  {'':{BAR_WIDTH}}  {'':6}  {_auc(model, validation, threshold):>14}")
     for epoch in range(1, epochs + 1):
-        start = time.perf_counter()
+        _say(world, f"{epoch:5}  ", end="")
         loss, rows, steps = train_epoch(model, optimizer, training, threshold)
-        speed = training.num_rows / (time.perf_counter() - start)
-        _say(world, f"{epoch:5}  {loss:6.4f}  {_auc(model, validation, threshold):>14}  {speed:9,.0f}")
+        _say(world, f"  {loss:6.4f}  {_auc(model, validation, threshold):>14}")
 
     own = [str(training.device), rows, steps, training.stats.wait_seconds]
     _say(world, "\n rank  device  rows per epoch  steps  waited for data")
@@ -97,6 +95,6 @@ def _introduction(source: str, training: Loader, validation: Loader, features: F
     )
 
 
-def _say(world: World, text: str) -> None:
+def _say(world: World, text: str, end: str = "\n") -> None:
     if world.rank == 0:
-        print(text, flush=True)
+        print(text, end=end, flush=True)

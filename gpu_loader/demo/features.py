@@ -31,7 +31,8 @@ class Features:
         if self.dense:
             columns["dense"] = Stack(self.dense, dtype=torch.float32, fill=0)
         if self.sparse:
-            columns["sparse"] = Stack([Column(c, buckets=BUCKETS, reserve=1, fill=0) for c in self.sparse])
+            ids = [Column(name, buckets=BUCKETS, reserve=1, fill=0) for name in self.sparse]
+            columns["sparse"] = Stack(ids, dtype=torch.int64)
         for index, name in enumerate(self.dense_lists):
             columns[f"dense_list{index}"] = Column(
                 name, dtype=torch.float32, fill=0, length=LIST_LENGTH, keep="last"

@@ -1,15 +1,14 @@
 """Train and validate on all ranks. Every rank takes the same number of steps, so no collective can hang."""
 
-import sys
-
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from gpu_loader import DataError, Loader
 
-__all__ = ["label_mean", "train_epoch", "validation_auc"]
+__all__ = ["BAR_WIDTH", "label_mean", "new_optimizer", "train_epoch", "validation_auc"]
 
+BAR_WIDTH = 20
 _AUC_BINS = 4096
 
 
@@ -24,6 +23,14 @@ def label_mean(loader: Loader) -> float:
     if not sums[1]:
         raise DataError("every label in the training rows is null; name another column with --label")
     return float(sums[0] / sums[1])
+
+
+def new_optimizer(model: nn.Module, rows: int) -> torch.optim.Optimizer:
+    """Adam. The fewer the rows, the harder it holds back the embeddings, which could learn them by heart."""
+    tables = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
+    layers = [p for module in model.modules() if isinstance(module, nn.Linear) for p in module.parameters()]
+    groups: list[dict[str, object]] = [{"params": tables, "weight_decay": 150 / rows}, {"params": layers}]
+    return torch.optim.Adam(groups, lr=0.005, fused=True)
 
 
 def train_epoch(
@@ -67,6 +74,7 @@ def _counts(batch: dict[str, Tensor]) -> Tensor:
 
 
 def _show_progress(step: int, steps: int) -> None:
-    if dist.get_rank() == 0 and sys.stdout.isatty() and (step % 10 == 0 or step == steps):
-        bar = f"{'#' * (30 * step // steps):.<30} {step}/{steps}"
-        print(" " * len(bar) if step == steps else bar, end="\r", flush=True)
+    # Only ever appends, because mpirun looks like a terminal even when its output goes to a log.
+    marks = BAR_WIDTH * step // steps - BAR_WIDTH * (step - 1) // steps
+    if marks and dist.get_rank() == 0:
+        print("#" * marks, end="", flush=True)

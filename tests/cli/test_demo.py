@@ -1,0 +1,105 @@
+import re
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+import torch.distributed as dist
+
+from gpu_loader import Catalog
+from gpu_loader.cli.main import main
+from tests.jobs import mpirun, run
+
+
+@pytest.fixture
+def demo(capsys, monkeypatch):
+    """Runs the demo in this process, and undoes what it sets up for the whole process."""
+    monkeypatch.setattr("sys.excepthook", print)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    threads = torch.get_num_threads()
+
+    def call(*arguments):
+        status = main(["demo", *map(str, arguments)])
+        return status, "".join(capsys.readouterr())
+
+    yield call
+    torch.set_num_threads(threads)
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def rows_and_steps(output):
+    found = re.findall(r"^ +\d+  (?:cpu|cuda:\d+) +([\d,]+) +(\d+)", output, re.MULTILINE)
+    return [(int(rows.replace(",", "")), int(steps)) for rows, steps in found]
+
+
+def test_two_ranks_learn_the_generated_clicks():
+    output = run(mpirun(2, "-m", "gpu_loader", "demo", "--epochs", 2)).stdout
+    untrained, first, second = map(float, re.findall(r"^ +\d  .{28} +(0\.\d{4})", output, re.MULTILINE))
+    assert untrained < first < second
+    assert second > 0.72
+    assert sorted(rows_and_steps(output)) == [(75_001, 147), (75_002, 147)]
+
+
+def test_a_fault_on_one_rank_ends_the_others(tmp_path):
+    pq.write_table(pa.table({"label": [0, 1] * 50, "x": range(100)}), tmp_path / "0.parquet")
+    # Rank 1 finds no file, while rank 0 goes on to a collective.
+    code = (
+        "import sys, gpu_loader.cli.main as cli;"
+        "from gpu_loader import World; sys.exit(cli.main(['demo', f'{World.detect().rank}.parquet']))"
+    )
+    job = run(mpirun(2, "-c", code), cwd=tmp_path, check=False, timeout=60)
+    assert job.returncode != 0
+    assert re.search(r"gpu-loader demo: .*1\.parquet", job.stdout)
+
+
+@pytest.mark.parametrize(
+    ("folder", "label"),
+    [
+        ("criteo", "Label"),
+        ("movielens", "label"),
+        ("yoochoose-sessions", "item_id-count"),
+        ("nvtabular-hive", "purchase-first"),
+        ("merlin-schema", "user_age"),
+        ("large-list", "label"),
+        ("spark-hive", "id_odd"),
+    ],
+)
+def test_real_files_train(demo, real_data, folder, label):
+    status, output = demo(real_data / folder, "--label", label, "--epochs", 1, "--batch-size", 256)
+    assert status == 0, output
+    ((rows, _),) = rows_and_steps(output)
+    assert rows == pytest.approx(0.9 * Catalog.scan(real_data / folder).num_rows, abs=1)
+    assert re.search(r"^ +1  #{20}  0\.\d{4}", output, re.MULTILINE)
+
+
+def test_null_labels_and_odd_columns_do_no_harm(demo, tmp_path):
+    columns = {
+        "y": [0.0, 1.0, None, 1.0] * 100,
+        "label": [-1e30, float("inf"), None, 2.0] * 100,
+        "words": [["a", None], None, [], ["b"]] * 100,
+        "vector": pa.array([[0.0, 1.0], [1.0, 0.0]] * 200, pa.list_(pa.float32(), 2)),
+        "nested": [[[1]]] * 400,
+    }
+    pq.write_table(pa.table(columns), tmp_path / "odd.parquet")
+    status, output = demo(tmp_path, "--label", "y")
+    assert status == 0, output
+    assert "not used: nested" in output
+    assert re.search(r"^ +3  #{20}  0\.\d{4} +1\.0000", output, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("columns", "arguments", "message"),
+    [
+        ({"x": [1] * 20, "Click": [1] * 20}, ["--label", "click"], "name one with --label: Click, x"),
+        ({"x": [1] * 20, "label": ["yes"] * 20}, [], "no numeric column 'label'"),
+        ({"label": [1] * 20}, [], "no number, string or list beside 'label'"),
+        ({"x": [1] * 20, "label": pa.nulls(20, pa.float32())}, [], "every label"),
+        ({"x": [1] * 20, "label": [1] * 20}, ["--epochs", 0], "--epochs must be at least 1"),
+    ],
+)
+def test_bad_input_is_named(demo, tmp_path, columns, arguments, message):
+    pq.write_table(pa.table(columns), tmp_path / "bad.parquet")
+    status, output = demo(tmp_path, *arguments)
+    assert status == 1
+    assert message in output
