@@ -1,0 +1,50 @@
+site_name: gpu-loader
+site_description: A fast Parquet loader for PyTorch
+strict: true
+
+theme:
+  name: readthedocs
+  highlightjs: false
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - index.md
+  - install.md
+  - guarantees.md
+  - files.md
+  - columns.md
+  - launchers.md
+  - frameworks.md
+  - resuming.md
+  - subsets.md
+  - object-stores.md
+  - gpus.md
+  - performance.md
+  - moving.md
+  - troubleshooting.md
+  - api.md
+  - formats.md
+  - architecture.md
+  - contributing.md
