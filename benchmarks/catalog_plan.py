@@ -60,7 +60,8 @@ def measure(small, path, ranks):
     rows, steps, windows = plan(path, ranks)
     seconds, memory = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory
     size = Path(path).stat().st_size / 2**20
-    return f"{rows:,} rows, {steps:,} steps, {windows} windows, file {size:.0f} MB: {seconds:.2f} s, {memory / 1024:.0f} MB"
+    work = f"{rows:,} rows, {steps:,} steps, {windows} windows, file {size:.0f} MB"
+    return f"{work}: {seconds:.2f} s, {memory / 1024:.0f} MB"
 
 
 def in_new_process(work, *arguments):

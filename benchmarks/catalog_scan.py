@@ -29,9 +29,9 @@ def write_files(folder, files, columns):
     return list(map(str, paths))
 
 
-def seconds(work):
+def seconds(work, files):
     began = time.perf_counter()
-    work()
+    work(files)
     return time.perf_counter() - began
 
 
@@ -56,9 +56,7 @@ def main():
             paths = write_files(folder, args.files, columns)
             with multiprocessing.get_context("fork").Pool(1) as fresh:  # A fork starts its peak afresh.
                 memory = fresh.apply(extra_megabytes, (folder, paths[0]))
-            pairs = [
-                (seconds(lambda: Loader(folder)), seconds(lambda: read_footers(paths))) for _ in range(3)
-            ]
+            pairs = [(seconds(Loader, folder), seconds(read_footers, paths)) for _ in range(3)]
         ours, theirs = (median(times) for times in zip(*pairs, strict=True))
         print(
             f"{args.files:,} files of {columns} columns: Loader() {ours:.2f} s, "

@@ -51,8 +51,8 @@ def compare(label, batches, rows, pipe, delay, repeats):
         map(median, zip(*times, strict=True)) for times in runs.values()
     )
     print(
-        f"{label}: {rows / plain / 1e6:.2f} M rows/s, delayed {rows / slow / 1e6:.2f}, ratio {plain / slow:.2f}; "
-        f"first batch after {plain_first:.2f} s and {slow_first:.2f} s"
+        f"{label}: {rows / plain / 1e6:.2f} M rows/s, delayed {rows / slow / 1e6:.2f}, "
+        f"ratio {plain / slow:.2f}; first batch after {plain_first:.2f} s and {slow_first:.2f} s"
     )
 
 

@@ -25,6 +25,7 @@ from gpu_loader.plan.steps import Ending
 from gpu_loader.plan.windows import Window, default_buffer, median_rows
 from gpu_loader.world import World
 from gpu_loader.world.collective import verify_same
+from gpu_loader.world.detection import MAX_RANKS
 from gpu_loader.world.devices import default_threads, resolve_device
 
 
@@ -80,7 +81,7 @@ class Loader(Epochs[Plan]):
     ) -> None:
         super().__init__(batch_size, _ending(drop_last, pad_last), Delivery(transform, label))
         shuffle, seed = flag("shuffle", shuffle), whole_number("seed", seed, 0, 2**64 - 1)
-        lanes = None if lanes is None else whole_number("lanes", lanes, 1, 2**20)
+        lanes = None if lanes is None else whole_number("lanes", lanes, 1, MAX_RANKS)
         asked_buffer = None if shuffle_buffer is None else whole_number("shuffle_buffer", shuffle_buffer, 1)
         self._threads = None if threads is None else whole_number("threads", threads, 1, 1024)
         one_of("engine", engine, ENGINES)

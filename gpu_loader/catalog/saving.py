@@ -1,4 +1,4 @@
-"""The catalog file. docs/files.md describes its format; every version stays readable."""
+"""The catalog file. docs/formats.md describes its format; every version stays readable."""
 
 import os
 import posixpath

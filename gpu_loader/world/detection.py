@@ -6,7 +6,10 @@ from numbers import Integral
 from gpu_loader.errors import ArgumentError, WorldError
 from gpu_loader.world import environment, groups, running
 
-__all__ = ["World"]
+__all__ = ["MAX_RANKS", "World"]
+
+# The plan holds a few integers for each rank.
+MAX_RANKS = 2**20
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,11 @@ class World:
             place, source = started, "torch.distributed"
         else:
             place, source = _launched()
+        if place[1] > MAX_RANKS:
+            raise WorldError(
+                f"a size of {place[1]:,} ({source}) is past the limit of {MAX_RANKS:,} ranks; "
+                "check global_size, or the launcher's variables"
+            )
         return cls(*place, *environment.local_place(started), source)
 
 

@@ -128,6 +128,7 @@ def test_a_data_loader_worker_is_refused(make, epochs):
     [
         ((2, 2), {}, ArgumentError, "global_rank"),
         ((512,), {}, ArgumentError, "batch_size="),
+        ((0, 10**12), {}, LoaderError, "limit of 1,048,576 ranks"),
         ((), {"batch_size": 0}, ArgumentError, "batch_size must be .* at least 1, not 0"),
         ((), {"batch_size": 1e3}, ArgumentError, "whole number"),
         ((), {"shuffle": "False"}, ArgumentError, "True or False"),

@@ -22,7 +22,7 @@ def child(key, number):
 
 
 def permutation(rows, key):
-    """The permutation as docs/resuming.md defines it, in Python's own integers."""
+    """The permutation as docs/formats.md defines it, in Python's own integers."""
     bits = max(8, (rows - 1).bit_length())
     widths, keys = (bits - bits // 2, bits // 2), [child(key, turn) >> 32 for turn in range(6)]
     outputs = []

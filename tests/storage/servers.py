@@ -1,7 +1,6 @@
 """Object stores on loopback, with dummy keys."""
 
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from pyarrow.fs import S3FileSystem
+
+from tests.jobs import free_port
 
 STORES = Path(__file__).parents[2] / ".venvs"
 MINIO = STORES / "minio/bin/minio"
@@ -69,12 +70,6 @@ def s3_server(kind):
             probe = "minio/health/cluster"
         with serving(command, f"http://127.0.0.1:{port}/{probe}", env):
             yield port
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextmanager
