@@ -36,6 +36,7 @@ class _Child:
         return float(line)
 
     def has_answered(self) -> bool:
+        assert self.process.stdout
         return bool(select.select([self.process.stdout], [], [], _SAMPLE_SECONDS)[0])
 
     def anonymous_bytes(self) -> int:

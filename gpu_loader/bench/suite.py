@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import time
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,6 +14,7 @@ from statistics import median
 
 from gpu_loader.bench.apart import peak_memory, two_rank_speedup
 from gpu_loader.bench.workload import HAND_LOOP, LOADER, STACKS, Contestant, Timing, Workload
+from gpu_loader.errors import LoaderWarning
 from gpu_loader.loader import Loader
 
 DECODE_LIMIT = "decode limit"
@@ -70,7 +72,8 @@ def measure(
         results.append(Result(contestant, rows / seconds, limit / seconds, hand / seconds, first, peak))
 
     loader = workload.loader()
-    batch = loader.peek()
+    with warnings.catch_warnings(action="ignore", category=LoaderWarning):
+        batch = loader.peek()
     row_bytes = sum(tensor.nbytes for tensor in batch.values()) / min(workload.batch_size, rows)
     window = int(row_bytes * min(workload.buffer, rows))
     place = (loader.stats.engine, str(loader.device), workload.threads)

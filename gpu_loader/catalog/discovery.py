@@ -1,9 +1,8 @@
 """From paths, directories and globs to an ordered list of files."""
 
-import operator
 import os
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -98,7 +97,8 @@ def _expand(store: Store, path: str, folder: Entry | None) -> tuple[str, list[En
         for files in store.map(partial(_files_below, store), matches):
             seen.extend(files)
 
-    list(store.map(operator.call, [partial(refuse_enclosing_table, store, anchor), gather]))
+    at_once: list[Callable[[], None]] = [partial(refuse_enclosing_table, store, anchor), gather]
+    list(store.map(lambda work: work(), at_once))
     if parts:
         _refuse_matched_tables(store, anchor, seen)
     data = _keep_data(store, seen)

@@ -80,8 +80,11 @@ class Layout:
                     "write it again, flatter"
                 )
             for path, kind in _flatten((field.name,), field.type):
-                int96 = parquet_schema.column(column).physical_type == "INT96"
-                slots.append(Slot(Location(column, path, int96), _shape(kind)))
+                stored = parquet_schema.column(column)
+                # pyarrow gives an interval as plain bytes, which would be hashed.
+                interval = stored.converted_type == "INTERVAL"
+                shape = Shape(pa.null(), unsupported="an interval") if interval else _shape(kind)
+                slots.append(Slot(Location(column, path, stored.physical_type == "INT96"), shape))
                 column += _column_count(kind)
         return cls(tuple(slots))
 

@@ -4,13 +4,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpu_loader.engines.arrow.raw import cast_if_needed
+
 _CHUNK_ROWS = 2**14
 _CHUNK_BYTES = 2**31
 
 
 def take_raw(array: pa.ChunkedArray, order: NDArray[np.int64]) -> pa.ChunkedArray:
     # A window's text may pass the 2 GiB that 32-bit offsets reach, so it is joined with 64-bit ones.
-    whole = array.cast(_widened(array.type)).combine_chunks()
+    whole = cast_if_needed(array, _widened(array.type)).combine_chunks()
     chunks = []
     start, rows = 0, _CHUNK_ROWS
     while start < len(order):
@@ -18,7 +20,7 @@ def take_raw(array: pa.ChunkedArray, order: NDArray[np.int64]) -> pa.ChunkedArra
         if taken.nbytes >= _CHUNK_BYTES and len(taken) > 1:
             rows = len(taken) // 2
         else:
-            chunks.append(taken.cast(array.type))
+            chunks.append(cast_if_needed(taken, array.type))
             start += rows
     return pa.chunked_array(chunks, array.type)
 

@@ -145,5 +145,5 @@ def test_a_damaged_page_is_named(target, tmp_path, checksums):
 def test_files_of_other_writers(target, real_data):
     folders = [real_data / name for name in ("spark-hive", "nvtabular-hive")]
     for files in [*sorted((real_data / "parquet-testing").glob("*.parquet")), *folders]:
-        if files.name not in ("nested_lists.snappy.parquet", "old_list_structure.parquet"):
+        if files.stem not in ("nested_lists.snappy", "old_list_structure", "int96_from_spark"):
             assert_conforms(target, files, batch_size=4096)

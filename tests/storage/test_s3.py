@@ -85,9 +85,9 @@ def test_a_filter_reads_each_footer_once_and_only_its_own_column(bucket, clicks)
     expression = (pc.field("c") < 0.3) & (pc.field("day") == 1)
     catalog = Catalog.scan(bucket.upload(clicks), filters=expression)
     ends = {f"-{path.stat().st_size - 1}" for path in clicks.rglob("*.parquet")}
-    reads = bucket.proxy.reads()
-    assert sum(read.range.endswith(tuple(ends)) for read in reads) == len(ends)
-    assert sum(read.sent for read in reads) < 1.2 * chunk_bytes(clicks / "day=1", ["c"])
+    chunks = [read for read in bucket.proxy.reads() if not read.range.endswith(tuple(ends))]
+    assert len(bucket.proxy.reads()) - len(chunks) == len(ends)
+    assert 0 < sum(read.sent for read in chunks) < 1.2 * chunk_bytes(clicks / "day=1", ["c"])
     assert values(catalog, ranks=2, shuffle=True) == values(clicks, ranks=2, shuffle=True, filters=expression)
 
 

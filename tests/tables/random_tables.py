@@ -111,7 +111,7 @@ def random_field(rng, name, depth=0):
     # pyarrow cannot write nested string views, nor read back these fixed-size lists.
     if kind == pa.string_view() and (depth or shape != "scalar"):
         kind = pa.string()
-    if shape == "fixed" and (depth or kind == pa.null()):
+    if shape == "fixed" and (depth or kind == pa.null() or pa.types.is_dictionary(kind)):
         shape = "list"
     element = pa.field("element", kind, nullable=kind == pa.null() or rng.random() < 0.7)
     if shape == "scalar":

@@ -37,13 +37,16 @@ def check(seed, folder, file_rows, group_rows, batch_size, buffers):
             Oracle(table, columns).batch(rows)
     except UnfitError:
         with expected_warnings(), pytest.raises(DataError, match=r"part-\d\.parquet, row group \d+: column"):
-            list(Loader(folder, columns=columns, **arguments))
+            [list(Loader(folder, rank, ranks, columns=columns, **arguments)) for rank in range(ranks)]
     else:
         assert_matches(folder, table, columns, ranks=ranks, rows=rows, **arguments)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
-def test_small_row_groups(seed, tmp_path):
+# The last two have lists of the null type, shuffled raw and filtered beside a string view.
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), 367, 422}))
+def test_small_row_groups(seed, tmp_path, request):
+    if seed % 2:
+        request.getfixturevalue("direct")
     rng = random.Random(f"sizes {seed}")
     file_rows = [rng.randint(30, 150), *(rng.choice([1, 9, 70]) for _ in range(rng.randint(0, 2)))]
     check(

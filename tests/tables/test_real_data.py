@@ -39,6 +39,7 @@ def test_nothing_is_left_untested(real_data):
 
 @pytest.mark.parametrize("ranks", [1, 3])
 @pytest.mark.parametrize("name", FOLDERS.split())
+@pytest.mark.usefixtures("decoder")
 def test_folder(real_data, name, ranks):
     assert_matches(real_data / name, read_folder(real_data / name), ranks=ranks)
 
@@ -49,6 +50,13 @@ def test_format_test_file(real_data, name, ranks):
     path = real_data / f"parquet-testing/{name}.parquet"
     table = pq.ParquetFile(path).read()
     assert_matches(path, table, ranks=ranks, pad_last=len(table) < ranks)
+
+
+def test_format_test_files_through_the_direct_decoder(real_data, direct):
+    for name in FORMAT_TESTS.split():
+        path = real_data / f"parquet-testing/{name}.parquet"
+        assert_matches(path, pq.ParquetFile(path).read())
+    assert len(direct) > 10
 
 
 def test_a_file_with_no_usable_column_says_so(real_data):

@@ -49,6 +49,7 @@ def frame():
     )
 
 
+@pytest.mark.usefixtures("decoder")
 def test_pandas(tmp_path):
     data = frame()
     data["array"] = some(lambda row: np.arange(row % 4, dtype="float32"))
@@ -61,6 +62,7 @@ def test_pandas(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"times": "int96", "compression": "gzip", "row_group_offsets": 999}])
+@pytest.mark.usefixtures("decoder")
 def test_fastparquet(tmp_path, options):
     frame().to_parquet(tmp_path / "data.parquet", engine="fastparquet", index=False, **options)
     check(tmp_path, 12)
@@ -99,6 +101,7 @@ def copy_from_duckdb(query, path, options=""):
 
 
 @pytest.mark.parametrize("options", ["", ", PARQUET_VERSION v2, COMPRESSION zstd, ROW_GROUP_SIZE 2048"])
+@pytest.mark.usefixtures("decoder")
 def test_duckdb(tmp_path, options):
     query = f"""
         SELECT i, n::USMALLINT AS usmall, hash(i) AS ubig, (n / 3)::FLOAT AS float, n / 7 AS double,

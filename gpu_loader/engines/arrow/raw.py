@@ -13,6 +13,11 @@ def storage_of(array: pa.Array) -> pa.Array:
     return array.storage if isinstance(array, pa.ExtensionArray) else array
 
 
+def cast_if_needed(array: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    """Arrow's cast breaks lists of the null type, even from that type to itself."""
+    return array if array.type == kind else array.cast(kind)
+
+
 def as_raw(feature: Feature, array: pa.Array) -> pa.Array:
     """`array` in the feature's `raw_type`, with its nulls filled if the caller asked for that."""
     try:

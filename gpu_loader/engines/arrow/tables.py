@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from gpu_loader.catalog import Opened
+from gpu_loader.engines.arrow.raw import cast_if_needed
 from gpu_loader.engines.reads import Read, Source
 
 # Without a buffer size, pyarrow reads a column chunk whole before it decodes the first row.
@@ -100,7 +101,7 @@ def leaf_chunks(table: pa.Table, path: Sequence[str]) -> list[pa.Array]:
 
 def _filter(table: pa.Table, mask: NDArray[np.bool_]) -> pa.Table:
     schema = pa.schema(map(_without_views, table.schema))
-    return (table if schema == table.schema else table.cast(schema)).filter(pa.array(mask))
+    return pa.table(list(map(cast_if_needed, table.columns, schema.types)), schema).filter(pa.array(mask))
 
 
 def _without_views(field: pa.Field) -> pa.Field:

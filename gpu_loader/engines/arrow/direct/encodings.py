@@ -61,7 +61,7 @@ def _read_runs(data: Bytes, at: Any, end: Any, width: Any, out: Words, count: An
             length = min((header >> 1) * (8 if header & 1 else 1), count - done)
             if at + (width + 7) // 8 > end:
                 return False
-            value = 0
+            value = np.int64(0)
             for place in range((width + 7) // 8):
                 value |= np.int64(data[_U(at)]) << (8 * place)
                 at += 1
@@ -76,7 +76,7 @@ def _read_runs(data: Bytes, at: Any, end: Any, width: Any, out: Words, count: An
 @lean_kernel
 def _unpack_at_the_end(data: Bytes, width: Any, out: Words) -> None:
     for number in range(len(out)):
-        first, word = number * width >> 3, 0
+        first, word = number * width >> 3, np.int64(0)
         for place in range(min(4, len(data) - first)):
             word |= np.int64(data[first + place]) << (8 * place)
         out[number] = (word >> (number * width & 7)) & ((1 << width) - 1)

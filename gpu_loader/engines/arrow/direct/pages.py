@@ -84,7 +84,7 @@ def _padding(codec: str) -> Bytes:
 @inlined
 def read_varint(data: Bytes, at: Any, end: Any) -> tuple[Any, Any]:
     """The number and the offset after it, or a number below 0."""
-    number = 0
+    number = np.int64(0)
     for shift in range(0, 56, 7):
         if at >= end:
             break
@@ -100,7 +100,7 @@ def read_varint(data: Bytes, at: Any, end: Any) -> tuple[Any, Any]:
 def _read_header(data: Bytes, at: Any, page: NDArray[np.int64]) -> Any:
     """Fill `page` from a Thrift struct in the compact protocol. Gives the offset after it, or -1."""
     end, depth = len(data), 0
-    outer = inner = 0
+    outer = inner = np.int64(0)
     while at < end:
         delta, kind = np.int64(data[at] >> 4), np.int64(data[at] & 15)
         at += 1
@@ -112,7 +112,7 @@ def _read_header(data: Bytes, at: Any, page: NDArray[np.int64]) -> Any:
             depth -= 1
             continue
         if depth == 0:
-            outer, inner = outer + delta, 0
+            outer, inner = outer + delta, np.int64(0)
         elif depth == 1:
             inner += delta
         if kind == _STRUCT:
