@@ -1,5 +1,6 @@
 """Build windows in host memory: decode a few columns of a span, and place them while they are in cache."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -38,9 +39,15 @@ class HostBuilder:
     def __init__(self, work: Work, allocate: Allocate, *, adopt: bool = True) -> None:
         self.work, self.allocate, self.adopt = work, allocate, adopt
         self.engine = ArrowEngine(work.catalog, work.fetcher, work.layout.features, work.buffer)
-        self.stacks = [field for field in work.layout.fields if field.kind == "stack"]
-        self.stacked = {f: (stack.name, at) for stack in self.stacks for at, f in enumerate(stack.features)}
-        self.last_streamed: dict[int, Task[None]] = {}
+        stacks = [field for field in work.layout.fields if field.kind == "stack"]
+        self.stacked = {f: (stack.name, at) for stack in stacks for at, f in enumerate(stack.features)}
+        self.stack_ending_with = {stack.features[-1]: stack for stack in stacks}
+        self.last_streamed: dict[Feature, Task[None]] = {}
+
+    def arrays_of(self, feature: Feature, adopted: bool) -> list[str]:
+        """The window's arrays that must exist before this feature is decoded."""
+        own = [part.name for part in feature.parts if part.form == "dense" and not adopted]
+        return [self.stacked[feature][0], *own[1:]] if feature in self.stacked else own
 
     def prepare(self, window: Window) -> "HostJob":
         return HostJob(self, window)
@@ -57,6 +64,7 @@ class _Span:
         self.reader, self.pieces, self.indices = reader, pieces, indices
         self.rows = sum(piece.rows for piece in pieces)
         self.target: moves.Target = slice(first_row, first_row + self.rows)
+        self.aimed: Task[None] | None = None
         self.tasks: dict[Feature, Task[None]] = {}
         self.held: dict[str, Any] = {}
         """Lists and raw arrays, which cannot be placed until every span's are decoded."""
@@ -71,6 +79,7 @@ class HostJob:
             pieces = window.pieces[indices.start : indices.stop]
             self._spans.append(_Span(builder.engine.open(pieces), pieces, indices, first_row))
             first_row += self._spans[-1].rows
+        self._piece_rows = max(span.rows // len(span.pieces) for span in self._spans)
         self._adopts = builder.adopt and window.key is None and len(self._spans) == 1
         self._arrays: dict[str, Any] = {}
         self._zeroed: set[str] = set()
@@ -79,36 +88,60 @@ class HostJob:
         return self.submit().take
 
     def submit(self) -> Task[Built]:
-        """Queue every task of this window. The last gives the result."""
-        workers, layout, rows = self._work.workers, self._work.layout, self._window.rows
-        stacks = self._builder.stacks
-        for name, part in layout.parts.items():
-            if part.form == "dense" and (not self._adopts or any(name == stack.name for stack in stacks)):
-                self._arrays[name] = self._builder.allocate((rows, *part.shape), storage(part.dtype))
-        targets: list[Task[None] | None] = [None] * len(self._spans)
+        """Queue every task of this window. The last gives the result.
+
+        They go column by column, and ask for memory only when they reach it. A caller who is waiting for
+        data has let go of the previous window by then, so its memory serves again.
+        """
+        workers, features = self._work.workers, self._work.layout.features
         if self._window.key is not None:
             dealing = workers.submit(partial(Dealing, self._window))
-            targets = [workers.submit(partial(_aim, span, dealing), [dealing]) for span in self._spans]
+            for span in self._spans:
+                span.aimed = workers.submit(partial(_aim, span, dealing), [dealing])
+        starting_at = defaultdict(list)
+        for span in self._spans:
+            for portion in self._portions(span):
+                starting_at[portion[0]].append((span, portion))
+        allocations: dict[str, Task[None]] = {}
         tasks: list[Task[None]] = []
-        for span, target in zip(self._spans, targets, strict=True):
-            in_turn = self._builder.last_streamed if span.reader.streamed else {}
-            for number, features in enumerate(self._portions(span)):
-                in_turn[number] = workers.submit(
-                    partial(self._fill, span, features), [target, in_turn.get(number)]
-                )
-                span.tasks.update(dict.fromkeys(features, in_turn[number]))
-                tasks.append(in_turn[number])
-            for stack in stacks:
-                finish = partial(self._finish_stack, span, stack.name)
-                tasks.append(workers.submit(finish, {span.tasks[feature] for feature in stack.features}))
-        for feature in () if self._adopts else layout.features:
-            if feature.form != "dense":
-                gather = self._gather_lists if feature.form == "ragged" else self._gather_raw
-                decoded = [span.tasks[feature] for span in self._spans]
-                tasks.append(workers.submit(partial(gather, feature.parts[0]), decoded))
+        for feature in features:
+            for span, portion in starting_at[feature]:
+                tasks.append(self._submit_fill(span, portion, allocations))
+            tasks += self._submit_finishing(feature)
         for span in self._spans:
             span.tasks.clear()  # They refer to this job, which would outlive its use as a cycle.
+            span.aimed = None
         return workers.submit(self._finish, tasks)
+
+    def _submit_fill(
+        self, span: _Span, features: Sequence[Feature], allocations: dict[str, Task[None]]
+    ) -> Task[None]:
+        builder, workers = self._builder, self._work.workers
+        names = [name for feature in features for name in builder.arrays_of(feature, self._adopts)]
+        if new := [name for name in dict.fromkeys(names) if name not in allocations]:
+            allocations.update(dict.fromkeys(new, workers.submit(partial(self._allocate, new))))
+        in_turn = builder.last_streamed if span.reader.streamed else {}
+        after = {span.aimed, in_turn.get(features[0]), *map(allocations.get, names)}
+        task = in_turn[features[0]] = workers.submit(partial(self._fill, span, features), after)
+        span.tasks.update(dict.fromkeys(features, task))
+        return task
+
+    def _submit_finishing(self, feature: Feature) -> Iterator[Task[None]]:
+        """What can be done once this feature, and those before it, are decoded."""
+        workers = self._work.workers
+        if stack := self._builder.stack_ending_with.get(feature):
+            for span in self._spans:
+                filled = {span.tasks[member] for member in stack.features}
+                yield workers.submit(partial(self._finish_stack, span, stack.name), filled)
+        if feature.form != "dense" and not self._adopts:
+            gather = self._gather_lists if feature.form == "ragged" else self._gather_raw
+            decoded = [span.tasks[feature] for span in self._spans]
+            yield workers.submit(partial(gather, feature.parts[0]), decoded)
+
+    def _allocate(self, names: Sequence[str]) -> None:
+        for part in map(self._work.layout.parts.__getitem__, names):
+            shape = (self._window.rows, *part.shape)
+            self._arrays[part.name] = self._builder.allocate(shape, storage(part.dtype))
 
     def _portions(self, span: _Span) -> Iterator[Sequence[Feature]]:
         """Features to decode with one call. Every slice of a huge row group gets the same portions."""
@@ -117,7 +150,8 @@ class HostJob:
         if span.reader.streamed:
             most = max(_TASK_VALUES // self._work.buffer, -(-sum(weights) // _STREAMING_TASKS))
         else:
-            most = _TASK_VALUES * len(span.pieces) // span.rows
+            # By the largest pieces, or one small span would ask for every column's memory at once.
+            most = _TASK_VALUES // self._piece_rows
         start = weight = 0
         for at, more in enumerate(weights):
             if weight and weight + more > most:

@@ -54,6 +54,8 @@ class MemoryPool:
             raise MemoryError(f"cannot map {size} bytes") from error
         with suppress(AttributeError, OSError):  # Only Linux has huge pages, and may have them off.
             pages.madvise(mmap.MADV_HUGEPAGE, 0, size // _HUGE_PAGE and round(size / _HUGE_PAGE) * _HUGE_PAGE)
+        # Threads that first touch a page together would each clear one.
+        np.frombuffer(pages, np.uint8, size)[:: mmap.PAGESIZE] = 0
         return pages
 
 
