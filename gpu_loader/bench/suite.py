@@ -81,13 +81,16 @@ def measure(
     if peak := results[2].peak_memory_bytes:
         report.ratios["peak memory / one decoded window"] = peak / window
     if variants:
+        slow = replace(workload, pause=2 * timings[LOADER].seconds / len(loader))
+        slow_peak = peak_memory(slow, warm_up, LOADER)
+        waiting, in_next = map(median, zip(*(_waiting_shares(slow) for _ in range(repeats)), strict=True))
         report.ratios |= {
             "peak memory with 10x the rows / with 1x": peak
             and _peak_with_more_rows(workload, warm_up) / peak,
             "first batch, resumed at 90% / fresh": _resume_ratio(workload, repeats),
-            "time waiting, consumer at half speed / epoch": median(
-                _waiting_share(workload, timings[LOADER].seconds) for _ in range(repeats)
-            ),
+            "half-speed consumer: peak memory / one window": slow_peak and slow_peak / window,
+            "half-speed consumer: waiting for data / epoch": waiting,
+            "half-speed consumer: all time in next() / epoch": in_next,
             "two ranks on two cores / one on one": two_rank_speedup(workload, warm_up, LOADER, repeats),
         }
     return report
@@ -105,8 +108,10 @@ def _peak_with_more_rows(workload: Workload, warm_up: list[str]) -> int:
     with tempfile.TemporaryDirectory(dir=Path(workload.files[0]).parents[1]) as folder:
         files = [f"{folder}/part-{number}.parquet" for number in range(10 * len(workload.files))]
         for original, copy in zip(10 * workload.files, files, strict=True):
-            shutil.copyfile(original, copy)
-        os.sync()
+            try:
+                os.link(original, copy)
+            except OSError:  # Not every file system has hard links.
+                shutil.copyfile(original, copy)
         return peak_memory(replace(workload, files=files), warm_up, LOADER) or 0
 
 
@@ -125,17 +130,17 @@ def _resume_ratio(workload: Workload, repeats: int) -> float:
     return timings["resumed"].first_batch_seconds / timings["fresh"].first_batch_seconds
 
 
-def _waiting_share(workload: Workload, epoch_seconds: float) -> float:
-    """All the time spent inside `next()` after the first batch, by a consumer that sleeps on each."""
+def _waiting_shares(workload: Workload) -> tuple[float, float]:
+    """After the first batch: the time spent waiting for a window, and that plus making and freeing tensors."""
     loader = workload.loader()
-    pause = 2 * epoch_seconds / len(loader)
     batches = iter(loader)
     batch = next(batches)
-    began, waited = time.perf_counter(), 0.0
+    before, began, in_next = loader.stats.wait_seconds, time.perf_counter(), 0.0
     for _ in range(len(loader) - 1):
-        time.sleep(pause)
+        time.sleep(workload.pause)
         asked = time.perf_counter()
         batch = next(batches)
-        waited += time.perf_counter() - asked
+        in_next += time.perf_counter() - asked
     del batch
-    return waited / (time.perf_counter() - began)
+    seconds = time.perf_counter() - began
+    return (loader.stats.wait_seconds - before) / seconds, in_next / seconds

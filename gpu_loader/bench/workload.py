@@ -42,6 +42,8 @@ class Workload:
     engine: str = "auto"
     columns: list[str] | None = None
     fill_nulls: bool = False
+    pause: float = 0.0
+    """Seconds that the consumer sleeps on each batch."""
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -90,6 +92,8 @@ class Workload:
         with warnings.catch_warnings(action="ignore", category=LoaderWarning):
             for _ in contestant():
                 first = first or time.perf_counter() - began
+                if self.pause:
+                    time.sleep(self.pause)
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         return Timing(time.perf_counter() - began, first)

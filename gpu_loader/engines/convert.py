@@ -57,6 +57,8 @@ def zeroes_nulls(feature: Feature, decoded: Decoded) -> bool:
 def convert_values(feature: Feature, values: Array, valid: Array | None, xp: Any = np) -> Array:
     """Fold, fill and cast, value by value."""
     spec = feature.spec
+    if valid is None and not spec.buckets and feature.decoded_dtype == feature.dtype:
+        return values
     if values.dtype == np.uint64 and (spec.buckets or feature.dtype == "int64"):
         values = values.view("int64")
     if spec.buckets:

@@ -27,8 +27,9 @@ from gpu_loader.plan.windows import Piece, Window
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
-# Values decoded by one task: a few megabytes, which the cache holds until they are placed.
-_TASK_VALUES = 2**20
+# Values decoded by one task: many, since each task opens its file, yet few enough to keep all threads busy.
+_LEAST_TASK_VALUES, _MOST_TASK_VALUES = 2**20, 2**22
+_TASKS_PER_THREAD = 4
 # Each task that streams a huge row group keeps a file open.
 _STREAMING_TASKS = 16
 
@@ -43,6 +44,9 @@ class HostBuilder:
         self.stacked = {f: (stack.name, at) for stack in stacks for at, f in enumerate(stack.features)}
         self.stack_ending_with = {stack.features[-1]: stack for stack in stacks}
         self.last_streamed: dict[Feature, Task[None]] = {}
+        self.weights = [max(1, f.leaf.values // work.catalog.num_rows) for f in work.layout.features]
+        fair = work.buffer * sum(self.weights) // (_TASKS_PER_THREAD * work.workers.count)
+        self.task_values = min(max(fair, _LEAST_TASK_VALUES), _MOST_TASK_VALUES)
 
     def arrays_of(self, feature: Feature, adopted: bool) -> list[str]:
         """The window's arrays that must exist before this feature is decoded."""
@@ -145,13 +149,12 @@ class HostJob:
 
     def _portions(self, span: _Span) -> Iterator[Sequence[Feature]]:
         """Features to decode with one call. Every slice of a huge row group gets the same portions."""
-        catalog, features = self._work.catalog, self._work.layout.features
-        weights = [max(1, feature.leaf.values // catalog.num_rows) for feature in features]
+        features, weights = self._work.layout.features, self._builder.weights
         if span.reader.streamed:
-            most = max(_TASK_VALUES // self._work.buffer, -(-sum(weights) // _STREAMING_TASKS))
+            most = max(_LEAST_TASK_VALUES // self._work.buffer, -(-sum(weights) // _STREAMING_TASKS))
         else:
             # By the largest pieces, or one small span would ask for every column's memory at once.
-            most = _TASK_VALUES // self._piece_rows
+            most = self._builder.task_values // self._piece_rows
         start = weight = 0
         for at, more in enumerate(weights):
             if weight and weight + more > most:

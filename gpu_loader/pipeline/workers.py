@@ -39,6 +39,7 @@ class Workers:
     """Runs the oldest task that is ready, so that the window needed next is finished first."""
 
     def __init__(self, threads: int) -> None:
+        self.count = threads
         self._changed = threading.Condition()
         self._ready: list[tuple[int, Task[Any]]] = []
         self._submitted = 0

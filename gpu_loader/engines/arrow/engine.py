@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gpu_loader.catalog import Catalog, Fetcher, Location
 from gpu_loader.columns.layout import Feature
-from gpu_loader.engines.arrow.direct import Coded, RowGroup, suits
+from gpu_loader.engines.arrow.direct import Coded, RowGroup, StoredColumns, suits
 from gpu_loader.engines.arrow.int96 import checked_int96
 from gpu_loader.engines.arrow.tables import Cursor, leaf_chunks, read_table
 from gpu_loader.engines.arrow.values import flatten
@@ -25,25 +25,23 @@ class ArrowEngine:
     """Reads one share's pieces with pyarrow."""
 
     def __init__(self, catalog: Catalog, fetcher: Fetcher, features: Sequence[Feature], buffer: int) -> None:
-        self._catalog = catalog
+        self.catalog = catalog
+        self.cursors: Cursors = {}
+        self.direct, self.stored_columns = frozenset(filter(suits, features)), StoredColumns()
         self._reads = Reads(catalog, fetcher, features, buffer)
-        self._cursors: Cursors = {}
-        self._direct = frozenset(filter(suits, features))
 
     def open(self, pieces: Sequence[Piece]) -> "ArrowSpan":
-        return ArrowSpan(self._catalog, self._reads.plan(pieces), self._cursors, self._direct)
+        return ArrowSpan(self, self._reads.plan(pieces))
 
     def close(self) -> None:
-        while self._cursors:
-            self._cursors.popitem()[1].close()
+        while self.cursors:
+            self.cursors.popitem()[1].close()
 
 
 class ArrowSpan:
-    def __init__(
-        self, catalog: Catalog, reads: Sequence[Read], cursors: Cursors, direct: frozenset[Feature]
-    ) -> None:
-        self._catalog, self.reads, self._cursors = catalog, reads, cursors
-        self._direct, self._touched = direct, False
+    def __init__(self, engine: ArrowEngine, reads: Sequence[Read]) -> None:
+        self._catalog, self._cursors, self._direct = engine.catalog, engine.cursors, engine.direct
+        self._stored_columns, self.reads, self._touched = engine.stored_columns, reads, False
 
     @property
     def streamed(self) -> bool:
@@ -72,7 +70,7 @@ class ArrowSpan:
         self._touched = True
         others = iter(self._with_pyarrow([feature for feature in features if feature not in places]))
         with source.open() as opened:
-            group = RowGroup(opened, source.in_file[0])
+            group = RowGroup(opened, source.in_file[0], self._stored_columns)
             for feature in features:
                 if feature not in places:
                     yield next(others)

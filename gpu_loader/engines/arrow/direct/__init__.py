@@ -5,7 +5,7 @@ is looked up as the row moves to its slot. Whatever is unusual or damaged is lef
 it or says what is wrong.
 """
 
-from gpu_loader.engines.arrow.direct.chunks import RowGroup, suits
+from gpu_loader.engines.arrow.direct.chunks import RowGroup, StoredColumns, suits
 from gpu_loader.engines.arrow.direct.coded import Coded
 
-__all__ = ["Coded", "RowGroup", "suits"]
+__all__ = ["Coded", "RowGroup", "StoredColumns", "suits"]

@@ -1,6 +1,8 @@
 """Decide from the footer whether a column chunk can be decoded directly, and do so."""
 
 import os
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +38,9 @@ class _Column(NamedTuple):
     element_level: int
 
 
+_Describe = Callable[[Location], _Column | None]
+
+
 def suits(feature: Feature) -> bool:
     """Whether the values need no more than a hash or a widening once they are out of their pages."""
     kind = feature.leaf.value_type
@@ -44,13 +49,25 @@ def suits(feature: Feature) -> bool:
     )
 
 
+class StoredColumns:
+    """How the latest schema stores its columns. Most files share one, and pyarrow is slow to describe it."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[pq.ParquetSchema, _Describe] | None = None
+
+    def of(self, metadata: pq.FileMetaData) -> _Describe:
+        schema, latest = pq.ParquetSchema(metadata), self._latest
+        if latest is None or not latest[0].equals(schema):
+            latest = self._latest = schema, cache(partial(_describe, schema))
+        return latest[1]
+
+
 class RowGroup:
     """One row group of an open file."""
 
-    def __init__(self, opened: Opened, group: int) -> None:
-        self._opened = opened
-        self._schema, self._metadata = pq.ParquetSchema(opened.metadata), opened.metadata.row_group(group)
-        self._size = opened.source.size()
+    def __init__(self, opened: Opened, group: int, columns: StoredColumns) -> None:
+        self._opened, self._metadata = opened, opened.metadata.row_group(group)
+        self._column, self._size = columns.of(opened.metadata), opened.source.size()
 
     def decode(self, feature: Feature, place: Location) -> Coded | None:
         """None if this column chunk is for pyarrow."""
@@ -66,24 +83,6 @@ class RowGroup:
             return None
         return _decode(stored, pages, column, feature, self._metadata.num_rows)
 
-    def _column(self, place: Location) -> _Column | None:
-        column = self._schema.column(place.column)
-        physical, greatest, repeated = (
-            column.physical_type,
-            column.max_definition_level,
-            column.max_repetition_level,
-        )
-        if physical not in _STORED_AS or repeated > (len(place.path) == 1):
-            return None
-        element_level = min(greatest, 2) if repeated else 0
-        # At two levels, either the list or its element may be null, and only the schema says which.
-        if repeated and greatest == 2 and not self._schema.to_arrow_schema().field(place.path[0]).nullable:
-            element_level = 1
-        dtype = _STORED_AS[physical]
-        if column.converted_type.startswith("UINT"):
-            dtype = np.dtype(f"u{dtype.itemsize}")
-        return _Column(dtype, TEXT if physical == "BYTE_ARRAY" else dtype.itemsize, greatest, element_level)
-
     def _stored(self, chunk: pq.ColumnChunkMetaData) -> Bytes | None:
         start, size = chunk_start(chunk), chunk.total_compressed_size
         if min(start, size) <= 0 or start + size > self._size:
@@ -92,6 +91,22 @@ class RowGroup:
             return np.frombuffer(self._opened.buffer, np.uint8, size, start)
         stored = borrowed("stored", size, np.uint8)
         return stored if os.preadv(self._opened.source.fileno(), [stored.data], start) == size else None
+
+
+def _describe(schema: pq.ParquetSchema, place: Location) -> _Column | None:
+    column = schema.column(place.column)
+    physical, greatest = column.physical_type, column.max_definition_level
+    repeated = column.max_repetition_level
+    if physical not in _STORED_AS or repeated > (len(place.path) == 1):
+        return None
+    element_level = min(greatest, 2) if repeated else 0
+    # At two levels, either the list or its element may be null, and only the schema says which.
+    if repeated and greatest == 2 and not schema.to_arrow_schema().field(place.path[0]).nullable:
+        element_level = 1
+    dtype = _STORED_AS[physical]
+    if column.converted_type.startswith("UINT"):
+        dtype = np.dtype(f"u{dtype.itemsize}")
+    return _Column(dtype, TEXT if physical == "BYTE_ARRAY" else dtype.itemsize, greatest, element_level)
 
 
 def _decode(stored: Bytes, pages: Pages, column: _Column, feature: Feature, rows: int) -> Coded | None:

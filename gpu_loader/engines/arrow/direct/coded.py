@@ -10,9 +10,10 @@ from gpu_loader.engines.arrow.direct.memory import pooled
 from gpu_loader.engines.protocol import Decoded
 from gpu_loader.engines.reads import Selection
 from gpu_loader.jit import kernel
-from gpu_loader.machine import gather_run
+from gpu_loader.machine import fence, gather_run
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_CACHED_BYTES = 2**19
 
 
 def as_bits(array: NDArray[Any]) -> NDArray[Any]:
@@ -29,8 +30,10 @@ def look_up(table: NDArray[Any], codes: NDArray[np.uint32]) -> NDArray[Any]:
 @kernel
 def _look_up(out: NDArray[Any], table: NDArray[Any], codes: NDArray[np.uint32]) -> None:
     in_runs = len(codes) // 16 * 16
+    whole_lines = out.itemsize >= 4 and out.ctypes.data % 64 == 0 and out.nbytes > _CACHED_BYTES
     for at in range(0, in_runs, 16):
-        gather_run(out, at, table, codes, None, at, False)
+        gather_run(out, at, table, codes, None, at, whole_lines)
+    fence(out)
     for at in range(in_runs, len(codes)):
         out[at] = table[codes[at]]
 
