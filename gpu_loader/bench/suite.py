@@ -89,6 +89,8 @@ def measure(
             and _peak_with_more_rows(workload, warm_up) / peak,
             "first batch, resumed at 90% / fresh": _resume_ratio(workload, repeats),
             "half-speed consumer: peak memory / one window": slow_peak and slow_peak / window,
+            "half-speed consumer: peak memory, 10x the rows / 1x": slow_peak
+            and _peak_with_more_rows(slow, warm_up) / slow_peak,
             "half-speed consumer: waiting for data / epoch": waiting,
             "half-speed consumer: all time in next() / epoch": in_next,
             "two ranks on two cores / one on one": two_rank_speedup(workload, warm_up, LOADER, repeats),

@@ -28,8 +28,10 @@ from gpu_loader.plan.windows import Piece, Window
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
 # Values decoded by one task: many, since each task opens its file, yet few enough to keep all threads busy.
-_LEAST_TASK_VALUES, _MOST_TASK_VALUES = 2**20, 2**22
+_LEAST_TASK_VALUES, _MOST_TASK_VALUES = 2**20, 2**23
 _TASKS_PER_THREAD = 4
+# A shuffled window asks for its memory a portion at a time, so small portions let it reuse the most.
+_MOST_SHUFFLED_TASK_VALUES = 2**21
 # Each task that streams a huge row group keeps a file open.
 _STREAMING_TASKS = 16
 
@@ -153,8 +155,11 @@ class HostJob:
         if span.reader.streamed:
             most = max(_LEAST_TASK_VALUES // self._work.buffer, -(-sum(weights) // _STREAMING_TASKS))
         else:
+            values = self._builder.task_values
+            if self._window.key is not None:
+                values = min(values, _MOST_SHUFFLED_TASK_VALUES)
             # By the largest pieces, or one small span would ask for every column's memory at once.
-            most = self._builder.task_values // self._piece_rows
+            most = values // self._piece_rows
         start = weight = 0
         for at, more in enumerate(weights):
             if weight and weight + more > most:
