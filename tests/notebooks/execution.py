@@ -1,0 +1,24 @@
+"""Run a notebook from top to bottom. As a script, saves fresh outputs into the notebooks that it is given."""
+
+import sys
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+
+
+def read(path):
+    return nbformat.read(path, as_version=4)
+
+
+def executed(path):
+    """The notebook with new outputs. A cell that raises, raises here."""
+    options = {"record_timing": False, "coalesce_streams": True, "timeout": 200}
+    return NotebookClient(read(path), **options).execute(cwd=path.parent)
+
+
+if __name__ == "__main__":
+    for path in map(Path, sys.argv[1:]):
+        nbformat.write(executed(path), path)
