@@ -133,7 +133,7 @@ def _resume_ratio(workload: Workload, repeats: int) -> float:
 
 
 def _waiting_shares(workload: Workload) -> tuple[float, float]:
-    """After the first batch: the time spent waiting for a window, and that plus making and freeing tensors."""
+    """After the first batch: the time waiting for a window, and that plus making and freeing tensors."""
     loader = workload.loader()
     batches = iter(loader)
     batch = next(batches)

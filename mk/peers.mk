@@ -1,0 +1,22 @@
+# The loaders that benchmarks/peers.py runs beside ours.
+SLOW_SUITES += test-peers
+PEERS := .venvs/peers-legacy/.ready .venvs/peers/.ready
+.PHONY: bench-peers test-peers
+
+# Merlin and Petastorm need older libraries than constraints.txt allows. Their own requirements lists would
+# bring in CUDA and Spark.
+.venvs/peers-legacy/.ready: requirements/peers-legacy.txt .venvs/peers-legacy/pyvenv.cfg
+	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts --requirement $<
+	$(@D)/bin/python -m pip install --quiet --no-deps --no-build-isolation \
+		merlin-core==23.8.0 merlin-dataloader==23.8.0 petastorm==0.13.1 pyspark-client
+	touch $@
+
+.venvs/peers/.ready: requirements/peers.txt .venvs/peers/pyvenv.cfg
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+bench-peers: $(PEERS)
+	$(BIN)/python -m benchmarks.peers
+
+test-peers: $(PEERS)
+	$(BIN)/python -m pytest -m slow tests/benchmarks

@@ -1,0 +1,49 @@
+"""The benchmarks run, and count what they claim to. No speed is judged here."""
+
+from statistics import mean
+
+import pytest
+
+from benchmarks import peers, shuffle_quality
+from benchmarks.peer_loaders import PEERS
+from gpu_loader import Catalog
+from gpu_loader.bench.tables import ensure_table
+from tests.jobs import ROOT, python, run
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return list(Catalog.scan(ensure_table(tmp_path_factory.mktemp("tables"), "flat", peers.SMALL_ROWS)).files)
+
+
+def test_a_large_buffer_trains_on_sorted_data_as_a_full_shuffle_does():
+    rows = shuffle_quality.sorted_by_label(shuffle_quality.made_up(2**16, seed=0))
+    loss = {name: mean(found) for name, found in shuffle_quality.losses(rows, seeds=2).items()}
+    assert loss["128 row groups"] == pytest.approx(loss["full shuffle"], abs=0.002)
+    assert loss["no shuffle"] > loss["full shuffle"] + 0.01
+
+
+def test_our_ranks_are_counted_as_in_step(small):
+    assert peers.shares("gpu_loader", {}, small) == ([54] * 4, 0, 0)
+    assert peers.shares("gpu_loader", {}, small[1:])[1] == 7700
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PEERS)
+def test_each_peer_reads_the_table(name, small):
+    setting = PEERS[name].settings[-1]
+    steps, lost, repeated = peers.shares(name, setting, small)
+    assert min(steps) > 0
+    assert lost == repeated == 0
+    assert peers.speed(name, setting, small, small, seconds=2)["rows_per_second"] > 0
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["benchmarks.catalog_scan", "--files", "30", "--columns", "2"], "30 files of 2 columns"),
+        (["benchmarks.catalog_plan", "--row-groups", "1000", "--ranks", "8"], "1,000 row groups"),
+    ],
+)
+def test_the_catalog_benchmarks(words, expected):
+    assert expected in run(python("-m", *words), cwd=ROOT).stdout
