@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from pyarrow.fs import FileSelector, FileType
+from pyarrow.fs import FileSelector, FileType, SubTreeFileSystem
 
 from gpu_loader.storage.store import Entry
 
-__all__ = ["ArrowBackend", "Backend", "FsspecBackend", "Handle"]
+__all__ = ["ArrowBackend", "Backend", "FsspecBackend", "Handle", "unwrapped"]
 
 # In order of trust. The first that a store gives tells one version of an object from the next.
 _VERSION_KEYS = (
@@ -44,8 +44,11 @@ class ArrowBackend:
         return None if info.type == FileType.NotFound else Entry(path, not info.is_file, info.size or 0)
 
     def listing(self, path: str, recursive: bool = False) -> list[Entry]:
-        infos = self.filesystem.get_file_info(FileSelector(path, recursive=recursive))
-        return [Entry(info.path.rstrip("/"), not info.is_file, info.size or 0) for info in infos]
+        # On GCS, pyarrow leaves out each directory that has no marker object, as most have not.
+        infer = unwrapped(self.filesystem).type_name == "gcs"
+        infos = self.filesystem.get_file_info(FileSelector(path, recursive=recursive or infer))
+        entries = [Entry(info.path.rstrip("/"), not info.is_file, info.size or 0) for info in infos]
+        return _with_directories(path, entries, recursive) if infer else entries
 
     def open(self, path: str) -> Handle:
         file = self.filesystem.open_input_file(path)
@@ -120,6 +123,24 @@ class FsspecBackend:
 
 
 Backend = ArrowBackend | FsspecBackend
+
+
+def unwrapped(filesystem: Any) -> Any:
+    while isinstance(filesystem, SubTreeFileSystem):
+        filesystem = filesystem.base_fs
+    return filesystem
+
+
+def _with_directories(top: str, entries: list[Entry], recursive: bool) -> list[Entry]:
+    """A recursive listing of `top`, with the directories that its paths imply."""
+    top = top.rstrip("/")
+    folders = {entry.path for entry in entries if entry.is_dir}
+    for folder in {posixpath.dirname(entry.path) for entry in entries}:
+        while len(folder) > len(top):
+            folders.add(folder)
+            folder = posixpath.dirname(folder)
+    found = [Entry(folder, True, 0) for folder in sorted(folders)] + [e for e in entries if not e.is_dir]
+    return [entry for entry in found if recursive or posixpath.dirname(entry.path) == top]
 
 
 def _version(facts: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 import pyarrow.fs as pafs
 
 from gpu_loader.errors import ArgumentError
-from gpu_loader.storage.backends import ArrowBackend, Backend, FsspecBackend
+from gpu_loader.storage.backends import ArrowBackend, Backend, FsspecBackend, unwrapped
 from gpu_loader.storage.cache import DiskCache
 from gpu_loader.storage.local import LocalStore, absolute
 from gpu_loader.storage.options import StoreOptions
@@ -90,9 +90,7 @@ def _backend_of(filesystem: Any) -> Backend | None:
 
 
 def _secrets_of(backend: Backend) -> tuple[str, ...]:
-    filesystem = backend.filesystem
-    while isinstance(filesystem, pafs.SubTreeFileSystem):
-        filesystem = filesystem.base_fs
+    filesystem = unwrapped(backend.filesystem)
     if isinstance(backend, FsspecBackend):
         return tuple(secrets_in(getattr(filesystem, "storage_options", {})))
     if filesystem.type_name in ("s3", "gcs", "abfs"):  # Only their pickled form shows their arguments.
