@@ -118,3 +118,6 @@ def _stop() -> None:
     # After an uncaught exception the other ranks may be in a collective, and NCCL would wait for them.
     if dist.is_initialized() and not hasattr(sys, "last_value"):
         dist.destroy_process_group()
+    # A gloo thread needs the GIL to let go of the last collective's tensor. If Python is shutting down by the
+    # time it gets it, the process aborts, and a finished job looks like a failed one.
+    time.sleep(0.1)
