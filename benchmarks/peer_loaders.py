@@ -104,7 +104,7 @@ PEERS = {
 
 
 def timed(batches: Batches, most_seconds: float) -> dict[str, float]:
-    began, first, rows = time.perf_counter(), 0.0, 0
+    began, first, seconds, rows = time.perf_counter(), 0.0, most_seconds, 0
     for batch in batches:
         seconds = time.perf_counter() - began
         first, rows = first or seconds, rows + len(batch["row_id"])

@@ -26,6 +26,8 @@ from gpu_loader.bench.tables import ensure_table
 
 ROOT = Path(__file__).parents[1]
 SMALL_ROWS, RANKS = 110_000, 4
+# Enough for row groups that take the same code paths as the large table's.
+WARM_UP_ROWS = 300_000
 Setting = dict[str, Any]
 
 
@@ -61,11 +63,11 @@ def running(name: str, setting: Setting) -> Iterator[Running]:
 
 
 def speed(
-    name: str, setting: Setting, files: list[str], small: list[str], seconds: float
+    name: str, setting: Setting, files: list[str], warm_up: list[str], seconds: float
 ) -> dict[str, float]:
-    """After an epoch of the small table, which pays for imports and compiling."""
+    """After an epoch of `warm_up`, which pays for imports and compiling."""
     with running(name, setting) as peer, ThreadPoolExecutor(1) as asking:
-        peer.ask(Job(small, 8192), seconds)
+        peer.ask(Job(warm_up, 8192), seconds)
         peak = idle = peer.anonymous_bytes()
         answer = asking.submit(peer.ask, Job(files, 8192), seconds)
         while wait([answer], 0.01).not_done:
@@ -81,11 +83,11 @@ def shares(name: str, setting: Setting, small: list[str]) -> tuple[list[int], in
     return list(map(len, by_rank)), SMALL_ROWS - len(seen), seen.total() - len(seen)
 
 
-def best_setting(name: str, files: list[str], small: list[str], seconds: float) -> Setting:
+def best_setting(name: str, files: list[str], warm_up: list[str], seconds: float) -> Setting:
     settings = PEERS[name].settings
     if len(settings) == 1:
         return settings[0]
-    speeds = [speed(name, setting, files, small, seconds)["rows_per_second"] for setting in settings]
+    speeds = [speed(name, setting, files, warm_up, seconds)["rows_per_second"] for setting in settings]
     for setting, rate in zip(settings, speeds, strict=True):
         print(f"{name} {setting}: {rate:,.0f} rows/s", flush=True)
     return settings[speeds.index(max(speeds))]
@@ -110,12 +112,13 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
-    files, small = (
-        list(Catalog.scan(ensure_table(args.tables, "flat", rows)).files) for rows in (None, SMALL_ROWS)
+    files, warm_up, small = (
+        list(Catalog.scan(ensure_table(args.tables, "flat", rows)).files)
+        for rows in (None, WARM_UP_ROWS, SMALL_ROWS)
     )
-    best = {name: best_setting(name, files, small, args.seconds) for name in PEERS}
+    best = {name: best_setting(name, files, warm_up, args.seconds) for name in PEERS}
     rounds = [
-        {name: speed(name, best[name], files, small, args.seconds) for name in PEERS}
+        {name: speed(name, best[name], files, warm_up, args.seconds) for name in PEERS}
         for _ in range(args.repeats)
     ]
     print(
