@@ -19,6 +19,7 @@ from gpu_loader.pipeline import moves
 from gpu_loader.pipeline.batches import torch_dtype
 from gpu_loader.pipeline.block import Block, Ragged
 from gpu_loader.pipeline.outputs import outputs
+from gpu_loader.pipeline.portions import Portions
 from gpu_loader.pipeline.raw import take_raw
 from gpu_loader.pipeline.work import Built, Work, located, split_spans
 from gpu_loader.pipeline.workers import Task
@@ -26,14 +27,6 @@ from gpu_loader.plan.dealing import Dealing, window_order
 from gpu_loader.plan.windows import Piece, Window
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
-
-# Values decoded by one task: many, since each task opens its file, yet few enough to keep all threads busy.
-_LEAST_TASK_VALUES, _MOST_TASK_VALUES = 2**20, 2**23
-_TASKS_PER_THREAD = 4
-# A shuffled window asks for its memory a portion at a time, so small portions let it reuse the most.
-_MOST_SHUFFLED_TASK_VALUES = 2**21
-# Each task that streams a huge row group keeps a file open.
-_STREAMING_TASKS = 16
 
 
 class HostBuilder:
@@ -46,9 +39,7 @@ class HostBuilder:
         self.stacked = {f: (stack.name, at) for stack in stacks for at, f in enumerate(stack.features)}
         self.stack_ending_with = {stack.features[-1]: stack for stack in stacks}
         self.last_streamed: dict[Feature, Task[None]] = {}
-        self.weights = [max(1, f.leaf.values // work.catalog.num_rows) for f in work.layout.features]
-        fair = work.buffer * sum(self.weights) // (_TASKS_PER_THREAD * work.workers.count)
-        self.task_values = min(max(fair, _LEAST_TASK_VALUES), _MOST_TASK_VALUES)
+        self.portions = Portions(work)
 
     def arrays_of(self, feature: Feature, adopted: bool) -> list[str]:
         """The window's arrays that must exist before this feature is decoded."""
@@ -85,7 +76,6 @@ class HostJob:
             pieces = window.pieces[indices.start : indices.stop]
             self._spans.append(_Span(builder.engine.open(pieces), pieces, indices, first_row))
             first_row += self._spans[-1].rows
-        self._piece_rows = max(span.rows // len(span.pieces) for span in self._spans)
         self._adopts = builder.adopt and window.key is None and len(self._spans) == 1
         self._arrays: dict[str, Any] = {}
         self._zeroed: set[str] = set()
@@ -104,9 +94,12 @@ class HostJob:
             dealing = workers.submit(partial(Dealing, self._window))
             for span in self._spans:
                 span.aimed = workers.submit(partial(_aim, span, dealing), [dealing])
-        starting_at = defaultdict(list)
+        starting_at, portions = defaultdict(list), self._builder.portions
+        # By the largest pieces, or one small span would ask for every column's memory at once.
+        piece_rows = max(span.rows // len(span.pieces) for span in self._spans)
+        of_pieces = portions.of_pieces(piece_rows, shuffled=self._window.key is not None)
         for span in self._spans:
-            for portion in self._portions(span):
+            for portion in portions.of_slices if span.reader.streamed else of_pieces:
                 starting_at[portion[0]].append((span, portion))
         allocations: dict[str, Task[None]] = {}
         tasks: list[Task[None]] = []
@@ -148,26 +141,6 @@ class HostJob:
         for part in map(self._work.layout.parts.__getitem__, names):
             shape = (self._window.rows, *part.shape)
             self._arrays[part.name] = self._builder.allocate(shape, storage(part.dtype))
-
-    def _portions(self, span: _Span) -> Iterator[Sequence[Feature]]:
-        """Features to decode with one call. Every slice of a huge row group gets the same portions."""
-        features, weights = self._work.layout.features, self._builder.weights
-        if span.reader.streamed:
-            most = max(_LEAST_TASK_VALUES // self._work.buffer, -(-sum(weights) // _STREAMING_TASKS))
-        else:
-            values = self._builder.task_values
-            if self._window.key is not None:
-                values = min(values, _MOST_SHUFFLED_TASK_VALUES)
-            # By the largest pieces, or one small span would ask for every column's memory at once.
-            most = values // self._piece_rows
-        start = weight = 0
-        for at, more in enumerate(weights):
-            if weight and weight + more > most:
-                yield features[start:at]
-                start, weight = at, 0
-            weight += more
-        if weight:
-            yield features[start:]
 
     def _outputs(
         self, reader: ArrowSpan, pieces: Sequence[Piece], features: Sequence[Feature]
