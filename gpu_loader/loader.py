@@ -169,6 +169,7 @@ class Loader(Epochs[Plan]):
         catalog, state = self.catalog, self.state_dict()
         facts: dict[str, object] = {
             "files": list(catalog.names),
+            "filters": catalog.filters,
             "number of rows": self.num_rows,
             "fingerprint of file sizes, row groups, filters and split": catalog.fingerprint,
             "batch_size": self._batch_size,
@@ -216,6 +217,8 @@ def _ending(drop_last: bool, pad_last: bool) -> Ending:
 
 
 def _open(files: Any, filesystem: Any, filters: Any) -> Catalog:
+    if isinstance(files, list | tuple) and any(isinstance(item, Catalog) for item in files):
+        raise ArgumentError("a Loader takes one Catalog; scan all the paths together, or use Mix")
     if not isinstance(files, Catalog):
         catalog = Catalog.scan(files, filesystem=filesystem, filters=filters)
     elif filesystem is None:

@@ -17,7 +17,7 @@ from gpu_loader.catalog.counting import Progress, count_matches
 from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.discovery import Files
 from gpu_loader.catalog.fetcher import Fetcher
-from gpu_loader.catalog.filters import parse_filters
+from gpu_loader.catalog.filters import describe_expression, parse_filters
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.layout import Location
 from gpu_loader.catalog.leaves import Leaf, row_bytes
@@ -121,6 +121,11 @@ class Catalog:
     def leaves(self) -> Mapping[str, Leaf]:
         """The columns in schema order, structs flattened, partition keys last."""
         return MappingProxyType(self._data_set.leaves)
+
+    @property
+    def filters(self) -> list[str]:
+        """The filters that were applied, as text."""
+        return [describe_expression(stage.expression) for stage in self._stages]
 
     @cached_property
     def row_bytes(self) -> int:

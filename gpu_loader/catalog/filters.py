@@ -1,7 +1,10 @@
 """A row filter, bound to a data set's columns."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import and_, or_
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +15,7 @@ from gpu_loader.catalog.groups import Mask
 from gpu_loader.catalog.leaves import Leaf
 from gpu_loader.errors import ArgumentError, ColumnError
 
-__all__ = ["Filter", "decode_expression", "encode_expression", "parse_filters"]
+__all__ = ["Filter", "decode_expression", "describe_expression", "encode_expression", "parse_filters"]
 
 # A leaf, and the path by which the expression names it: ("s", "a"), or ("s.a",) as in `columns=`.
 _Input = tuple[tuple[str, ...], Leaf]
@@ -25,11 +28,32 @@ def parse_filters(filters: Any) -> pc.Expression:
     if not isinstance(filters, pc.Expression | list | tuple):
         raise ArgumentError(f"filters cannot be a {type(filters).__name__}; {_EXAMPLE}")
     try:
-        expression = pq.filters_to_expression(filters)
+        expression = filters if isinstance(filters, pc.Expression) else _from_tuples(filters)
         encode_expression(expression)  # Fails for columns that are named by position.
     except (*_ARROW_ERRORS, IndexError) as error:
         raise ArgumentError(f"filters is not valid ({_brief(error)}); {_EXAMPLE}") from None
     return expression
+
+
+def _from_tuples(filters: Sequence[Any]) -> pc.Expression:
+    pq.filters_to_expression(filters)  # For its checks of the shape.
+    alternatives = [filters] if isinstance(filters[0][0], str) else filters
+    return reduce(or_, (reduce(and_, map(_from_term, terms)) for terms in alternatives))
+
+
+def _from_term(term: Sequence[Any]) -> pc.Expression:
+    _, operator, value = term
+    if operator in ("in", "not in"):
+        if isinstance(value, str | bytes):  # pyarrow would take it for a list of its characters.
+            raise ValueError(f"{operator!r} takes a list, such as [{value!r}]")
+        if not len(value):  # pyarrow finds no type for it.
+            return pc.scalar(operator == "not in")
+    return pq.filters_to_expression([term])
+
+
+def describe_expression(expression: pc.Expression) -> str:
+    """Its text without the members of its sets, whose order may differ from process to process."""
+    return re.sub(r"\[\n.*?\n\]", "[...]", str(expression), flags=re.DOTALL)
 
 
 def encode_expression(expression: pc.Expression) -> bytes:

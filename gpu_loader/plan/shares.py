@@ -114,10 +114,10 @@ def whole_epoch(rows: int, pace: Pace, lanes: int | None = None) -> Schedule:
     count = lanes or pace.size
     schedule = Schedule(equal_shares(rows, count), _stride(pace, lanes), pace.ending)
     if schedule.stranded:
+        or_drop = ", or drop_last=True to leave the odd rows out" if rows >= count else ""
         raise ArgumentError(
             f"{rows} rows cannot give each of {count} {'lanes' if lanes else 'ranks'} a row in every step at "
-            f"batch_size={pace.batch_size}; pass pad_last=True to add filler rows, or drop_last=True to "
-            "leave the odd rows out"
+            f"batch_size={pace.batch_size}; pass pad_last=True to add filler rows{or_drop}"
         )
     if not schedule.steps:
         raise ArgumentError(

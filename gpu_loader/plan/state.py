@@ -59,11 +59,13 @@ def read_state(state: object, data: DataIdentity, plan: Plan) -> tuple[Plan, Pos
     """The plan and position to resume with. Raises `StateError` unless the state fits."""
     stored = unseal(state, _TYPES, VERSION)
     if stored["fingerprint"] != data.fingerprint:
+        then, now = (f"{of['rows']} rows in {of['files']} files" for of in (stored, data._asdict()))
+        difference = f"{then} then, {now} now"
+        if then == now:
+            difference = f"{now} as then, but with other file names, sizes, row groups, filters or split"
         raise StateError(
-            f"the checkpoint is of other data: {stored['rows']} rows in {stored['files']} files then, "
-            f"{data.rows} rows in {data.files} files now, and the names, sizes, row groups, filters or split "
-            "differ; pass the same files (a saved catalog pins a growing folder), or start a new epoch "
-            "with set_epoch() instead of loading this state"
+            f"the checkpoint is of other data: {difference}; pass the same files (a saved catalog pins a "
+            "growing folder), or start a new epoch with set_epoch() instead of loading this state"
         )
     ours = {"shuffle": plan.shuffle, "seed": plan.seed, "lanes": plan.lanes}
     if plan.shuffle and plan.buffer_given:
@@ -121,6 +123,9 @@ def unseal(state: object, types: Mapping[str, type], version: int) -> State:
             f"the checkpoint has format version {state['version']}, and this gpu-loader reads up to "
             f"{version}; upgrade gpu-loader"
         )
+    if ("sources" if "fingerprint" in types else "fingerprint") in state:
+        theirs, ours = ("Mix", "Loader") if "fingerprint" in types else ("Loader", "Mix")
+        raise StateError(f"the checkpoint is a {theirs}'s, and this is a {ours}; load it into a {theirs}")
     for name, kind in {**types, "checksum": str}.items():
         if type(state.get(name)) is not kind:
             raise _damaged(f"{name!r} is {state[name]!r}" if name in state else f"it has no {name!r}")

@@ -182,3 +182,27 @@ def test_counting_alone_on_many_ranks_warns_only_for_much_reading(tmp_path, monk
     assert catalog.filter([("id", "<", 55)]).num_rows == 55
     with pytest.warns(LoaderWarning, match="count once"):
         catalog.filter(odd)
+
+
+def test_lists_after_in(tmp_path):
+    write(tmp_path / "a.parquet", {"id": [0, 1, 2], "s": ["a1", "b", None]})
+
+    def kept(*filters):
+        return Catalog.scan(tmp_path, filters=list(filters)).num_rows
+
+    assert (kept(("s", "not in", [])), kept(("s", "in", []))) == (3, 0)
+    assert kept([("s", "in", set())], [("s", "not in", ()), ("id", ">", 0)]) == 2
+    with pytest.raises(ArgumentError, match=r"takes a list, such as \['a1'\]"):
+        kept(("s", "not in", "a1"))
+
+
+def test_ranks_can_compare_filters_whatever_the_order_of_a_set(tmp_path):
+    write(tmp_path / "a.parquet", {"id": range(100)})
+    ids = list(range(50))
+    forward, backward, below, above = (
+        Catalog.scan(tmp_path, filters=[("id", *term)])
+        for term in (("in", ids), ("in", ids[::-1]), ("<", 50), (">=", 50))
+    )
+    assert forward.filters == backward.filters
+    assert below.fingerprint == above.fingerprint
+    assert below.filters != above.filters

@@ -109,3 +109,12 @@ def test_a_state_of_another_mixture_is_refused(sources):
 def test_loaders_that_cannot_be_mixed_are_refused(sources, options, weights, error, message):
     with pytest.raises(error, match=message):
         Mix([Loader(sources[0]), Loader(sources[1], **options)], weights)
+
+
+def test_a_mix_and_a_loader_do_not_take_each_others_states(uneven):
+    loader = Loader(uneven)
+    mix = Mix([loader], [1])
+    with pytest.raises(StateError, match="is a Mix's, and this is a Loader"):
+        loader.load_state_dict(mix.state_dict())
+    with pytest.raises(StateError, match="is a Loader's, and this is a Mix"):
+        mix.load_state_dict(loader.state_dict())
