@@ -21,8 +21,7 @@ import psutil
 from matplotlib.figure import Figure
 
 from benchmarks.peer_loaders import PEERS, Job
-from gpu_loader import Catalog
-from gpu_loader.bench.tables import ensure_table
+from gpu_loader.bench.tables import table_files
 
 ROOT = Path(__file__).parents[1]
 SMALL_ROWS, RANKS = 110_000, 4
@@ -113,8 +112,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
     files, warm_up, small = (
-        list(Catalog.scan(ensure_table(args.tables, "flat", rows)).files)
-        for rows in (None, WARM_UP_ROWS, SMALL_ROWS)
+        table_files(args.tables, "flat", rows) for rows in (None, WARM_UP_ROWS, SMALL_ROWS)
     )
     best = {name: best_setting(name, files, warm_up, args.seconds) for name in PEERS}
     rounds = [

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from gpu_loader.catalog import Catalog
+
 DEFAULT_ROWS = {"flat": 8_000_000, "jagged": 3_000_000, "raw": 8_000_000}
 GROUP_ROWS = 250_000
 CARDINALITIES = (
@@ -39,6 +41,11 @@ def ensure_table(folder: Path, kind: str, rows: int | None = None) -> Path:
         _write_files(draft, kind, rows)
         draft.rename(target)
     return target
+
+
+def table_files(folder: Path, kind: str, rows: int | None = None) -> list[str]:
+    """The files of `ensure_table`'s folder, in order."""
+    return list(Catalog.scan(ensure_table(folder, kind, rows)).files)
 
 
 def _write_files(folder: Path, kind: str, rows: int) -> None:

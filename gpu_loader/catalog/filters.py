@@ -36,7 +36,8 @@ def parse_filters(filters: Any) -> pc.Expression:
 
 
 def _from_tuples(filters: Sequence[Any]) -> pc.Expression:
-    pq.filters_to_expression(filters)  # For its checks of the shape.
+    if not len(filters) or not all(map(len, filters)):
+        raise ValueError("Malformed filters")
     alternatives = [filters] if isinstance(filters[0][0], str) else filters
     return reduce(or_, (reduce(and_, map(_from_term, terms)) for terms in alternatives))
 

@@ -16,7 +16,7 @@ import torch
 
 from gpu_loader.arguments import whole_number
 from gpu_loader.bench.suite import Report, measure
-from gpu_loader.bench.tables import DEFAULT_ROWS, ensure_table
+from gpu_loader.bench.tables import DEFAULT_ROWS, table_files
 from gpu_loader.bench.workload import Workload
 from gpu_loader.catalog import Catalog
 from gpu_loader.errors import ArgumentError
@@ -91,17 +91,13 @@ def _reports(args: argparse.Namespace, folder: Path) -> Iterator[Report]:
     if args.path:
         own = workload(_first_files(args.path, args.rows or _USER_ROWS), columns=args.columns)
         own.loader()  # Bad arguments are refused before the long part.
-        yield measure(args.path, own, _generated(folder, "raw", _WARM_UP_ROWS), args.repeats)
+        yield measure(args.path, own, table_files(folder, "raw", _WARM_UP_ROWS), args.repeats)
         return
     for kind in args.table or DEFAULT_ROWS:
         print(f"Preparing and measuring the {kind} table ...", file=sys.stderr)
-        table = workload(_generated(folder, kind, args.rows), fill_nulls=kind == "raw")
-        warm_up = _generated(folder, kind, _WARM_UP_ROWS)
+        table = workload(table_files(folder, kind, args.rows), fill_nulls=kind == "raw")
+        warm_up = table_files(folder, kind, _WARM_UP_ROWS)
         yield measure(kind, table, warm_up, args.repeats, variants=args.full and kind == "flat")
-
-
-def _generated(folder: Path, kind: str, rows: int | None) -> list[str]:
-    return list(Catalog.scan(ensure_table(folder, kind, rows)).files)
 
 
 def _first_files(path: str, rows: int) -> list[str]:

@@ -7,6 +7,7 @@ from gpu_loader.arguments import whole_number
 from gpu_loader.catalog import Catalog
 from gpu_loader.inspection.report import build_report
 from gpu_loader.inspection.text import as_text
+from gpu_loader.world.detection import MAX_RANKS
 
 __all__ = ["configure", "run"]
 
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    ranks = whole_number("--ranks", args.ranks, 1, 2**20)
+    ranks = whole_number("--ranks", args.ranks, 1, MAX_RANKS)
     batch_size = whole_number("--batch-size", args.batch_size, 1, 2**31 - 1)
     buffer = None if args.shuffle_buffer is None else whole_number("--shuffle-buffer", args.shuffle_buffer, 1)
     saved = len(args.paths) == 1 and args.paths[0].endswith(".catalog")

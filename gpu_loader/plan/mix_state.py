@@ -39,7 +39,7 @@ def write_mix_state(data: Sequence[DataIdentity], plan: MixPlan, position: Posit
 
 
 def read_mix_state(state: object, data: Sequence[DataIdentity], plan: MixPlan) -> tuple[MixPlan, Position]:
-    stored = unseal(state, _TYPES, VERSION)
+    stored = unseal(state, "Mix", _TYPES, VERSION)
     with damage_reported():
         sources, quotas = list(json.loads(stored["sources"])), tuple(json.loads(stored["quotas"]))
         resizes = tuple(Resize(size, tuple(places)) for size, places in json.loads(stored["resizes"]))

@@ -31,6 +31,8 @@ _TYPES = {
     "epoch": int,
     "legs": str,
 }
+# A key that only this class's states have.
+_OWN_KEYS = {"Loader": "fingerprint", "Mix": "sources"}
 
 
 class DataIdentity(NamedTuple):
@@ -57,7 +59,7 @@ def write_state(data: DataIdentity, plan: Plan, position: Position) -> State:
 
 def read_state(state: object, data: DataIdentity, plan: Plan) -> tuple[Plan, Position]:
     """The plan and position to resume with. Raises `StateError` unless the state fits."""
-    stored = unseal(state, _TYPES, VERSION)
+    stored = unseal(state, "Loader", _TYPES, VERSION)
     if stored["fingerprint"] != data.fingerprint:
         then, now = (f"{of['rows']} rows in {of['files']} files" for of in (stored, data._asdict()))
         difference = f"{then} then, {now} now"
@@ -114,7 +116,7 @@ def seal(fields: State) -> State:
     return {**fields, "checksum": hashlib.sha256(as_text(fields).encode()).hexdigest()[:16]}
 
 
-def unseal(state: object, types: Mapping[str, type], version: int) -> State:
+def unseal(state: object, owner: str, types: Mapping[str, type], version: int) -> State:
     """Check a state's version, keys and checksum."""
     if not isinstance(state, Mapping):
         raise StateError(f"expected the dict that state_dict() returned, not a {type(state).__name__}")
@@ -123,9 +125,9 @@ def unseal(state: object, types: Mapping[str, type], version: int) -> State:
             f"the checkpoint has format version {state['version']}, and this gpu-loader reads up to "
             f"{version}; upgrade gpu-loader"
         )
-    if ("sources" if "fingerprint" in types else "fingerprint") in state:
-        theirs, ours = ("Mix", "Loader") if "fingerprint" in types else ("Loader", "Mix")
-        raise StateError(f"the checkpoint is a {theirs}'s, and this is a {ours}; load it into a {theirs}")
+    for other, key in _OWN_KEYS.items():
+        if other != owner and key in state:
+            raise StateError(f"the checkpoint is a {other}'s, and this is a {owner}; load it into a {other}")
     for name, kind in {**types, "checksum": str}.items():
         if type(state.get(name)) is not kind:
             raise _damaged(f"{name!r} is {state[name]!r}" if name in state else f"it has no {name!r}")

@@ -6,14 +6,13 @@ import pytest
 
 from benchmarks import peers, shuffle_quality
 from benchmarks.peer_loaders import PEERS
-from gpu_loader import Catalog
-from gpu_loader.bench.tables import ensure_table
+from gpu_loader.bench.tables import table_files
 from tests.jobs import ROOT, python, run
 
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    return list(Catalog.scan(ensure_table(tmp_path_factory.mktemp("tables"), "flat", peers.SMALL_ROWS)).files)
+    return table_files(tmp_path_factory.mktemp("tables"), "flat", peers.SMALL_ROWS)
 
 
 def test_a_large_buffer_trains_on_sorted_data_as_a_full_shuffle_does():

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gpu_loader import Catalog
-from gpu_loader.bench.tables import ensure_table
+from gpu_loader.bench.tables import table_files
 from gpu_loader.bench.workload import Workload
 from gpu_loader.cli.main import main
 
@@ -18,7 +18,7 @@ def tables(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", ["flat", "jagged", "raw"])
 def test_the_hand_loop_and_the_loader_give_the_same_rows(tables, kind):
-    files = list(Catalog.scan(ensure_table(tables, kind, 3000)).files)
+    files = table_files(tables, kind, 3000)
     workload = Workload(files, batch_size=3000, buffer=3000, device="cpu", fill_nulls=kind == "raw")
     ours, by_hand = workload.loader().peek(), list(workload.hand_loop())
     assert len(files) == 11

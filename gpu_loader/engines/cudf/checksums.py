@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 
 from gpu_loader.catalog import Opened
+from gpu_loader.catalog.request import chunk_start
 
 # Field numbers of a page header, and the type codes of Thrift's compact protocol.
 _STORED_SIZE, _CHECKSUM = 3, 4
@@ -17,9 +18,7 @@ def find_damage(opened: Opened, groups: Sequence[int], columns: Sequence[int]) -
     metadata = opened.metadata
     for number, (group, column) in enumerate((g, c) for g in groups for c in columns):
         chunk = metadata.row_group(group).column(column)
-        start, dictionary = chunk.data_page_offset, chunk.dictionary_page_offset
-        if dictionary and 0 < dictionary < start:
-            start = dictionary
+        start = chunk_start(chunk)
         try:
             if not number and not _has_checksum(opened.source.read_at(_PEEK_BYTES, start)):
                 return None
