@@ -17,9 +17,9 @@ import pyarrow.parquet as pq
 
 from gpu_loader import Catalog, Loader
 from gpu_loader.catalog import RowGroups
-from gpu_loader.catalog.discovery import Listing
 from gpu_loader.catalog.inventory import FILE_ARRAYS, Tally
 from gpu_loader.plan.position import Pace, Position
+from gpu_loader.sources.discovery import Listing
 
 GROUPS_PER_FILE, GROUP_ROWS, BATCH_SIZE = 10, 100_000, 8192
 

@@ -27,7 +27,7 @@ def gpu_loader(job: Job) -> Batches:
 
 
 def hand_loop(job: Job) -> Batches:
-    from gpu_loader.bench.workload import Workload
+    from gpu_loader.cli.bench.workload import Workload
 
     yield from Workload(job.files[job.rank :: job.size], job.batch_size, 1_000_000, "cpu").hand_loop()
 

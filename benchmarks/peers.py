@@ -21,7 +21,7 @@ import psutil
 from matplotlib.figure import Figure
 
 from benchmarks.peer_loaders import PEERS, Job
-from gpu_loader.bench.tables import table_files
+from gpu_loader.cli.bench.tables import table_files
 
 ROOT = Path(__file__).parents[1]
 SMALL_ROWS, RANKS = 110_000, 4

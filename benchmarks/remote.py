@@ -16,7 +16,7 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from gpu_loader import Catalog, Loader
-from gpu_loader.bench.tables import ensure_table
+from gpu_loader.cli.bench.tables import ensure_table
 from tests.storage import servers
 from tests.storage.proxy import Proxy
 

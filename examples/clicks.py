@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from gpu_loader import Column, Stack
-from gpu_loader.demo.clicks import write_clicks
+from gpu_loader.cli.demo.clicks import write_clicks
 
 BUCKETS = 2**14
 FEATURES = {

@@ -47,17 +47,17 @@ _MODULES = {
     "Mix": "mix",
     "Stack": "columns",
     "World": "world",
-    "hash_id": "hashing",
+    "hash_id": "native.hashing",
     "init_distributed": "integrations.distributed",
 }
 
 if TYPE_CHECKING:
     from gpu_loader.catalog import Catalog
     from gpu_loader.columns import Column, Keyed, Stack
-    from gpu_loader.hashing import hash_id
     from gpu_loader.integrations.distributed import init_distributed
     from gpu_loader.loader import Loader
     from gpu_loader.mix import Mix
+    from gpu_loader.native.hashing import hash_id
     from gpu_loader.world import World
 else:
 

@@ -15,8 +15,8 @@ from gpu_loader.columns.resolve import resolve_layout
 from gpu_loader.epochs import Epochs, windows_ahead
 from gpu_loader.errors import ArgumentError, LoaderWarning
 from gpu_loader.pipeline.batches import Batch
-from gpu_loader.pipeline.builders import ENGINES, EngineChooser
 from gpu_loader.pipeline.delivery import Delivery, Output, describe
+from gpu_loader.pipeline.engine_choice import ENGINES, EngineChooser
 from gpu_loader.pipeline.running import Pipeline, Reader
 from gpu_loader.pipeline.stats import Stats
 from gpu_loader.plan.shares import Assignment, Plan

@@ -16,13 +16,13 @@ from gpu_loader.epochs import Epochs, windows_ahead
 from gpu_loader.errors import ArgumentError, ColumnError
 from gpu_loader.loader import Loader
 from gpu_loader.pipeline.batches import Batch
-from gpu_loader.pipeline.block import concat
 from gpu_loader.pipeline.delivery import Output
 from gpu_loader.pipeline.running import Pipeline
 from gpu_loader.pipeline.stats import Stats
 from gpu_loader.plan.mix_state import read_mix_state, write_mix_state
 from gpu_loader.plan.mixing import MixCourse, MixPlan, epoch_quotas
 from gpu_loader.plan.state import State
+from gpu_loader.windows.block import concat
 from gpu_loader.world import World
 from gpu_loader.world.collective import verify_same
 

@@ -6,4 +6,4 @@ SLOW_SUITES += test-frameworks
 	touch $@
 
 test-frameworks: .venvs/deepspeed/.ready .venvs/horovod/.ready
-	$(BIN)/python -m pytest -m slow tests/frameworks
+	$(BIN)/python -m pytest -m slow tests/integrations --ignore tests/integrations/test_torchrec.py

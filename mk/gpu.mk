@@ -17,12 +17,12 @@ SLOW_SUITES += test-cudf-packages
 	touch $@
 
 test-cudf-packages: .venvs/cudf/.ready .venvs/stubs/.ready
-	.venvs/cudf/bin/python -m pytest -m slow tests/gpu
+	.venvs/cudf/bin/python -m pytest -m slow tests/engines/cudf
 
 # Runs in the environment at hand, which needs pytest and a CUDA build of torch. Without a GPU it fails.
 test-gpu:
 	$(PYTHON) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch sees no GPU')"
-	$(PYTHON) -m pytest -m gpu tests/gpu
+	$(PYTHON) -m pytest -m gpu tests/windows tests/engines/cudf tests/cli/test_doctor.py
 
 lint-docker:
 	hadolint docker/Dockerfile.*

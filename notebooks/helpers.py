@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from gpu_loader.demo.clicks import write_clicks
+from gpu_loader.cli.demo.clicks import write_clicks
 
 
 def work_in_scratch_folder():

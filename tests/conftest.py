@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.device_fixtures"]
+
 REAL_DATA = Path(os.environ.get("GPU_LOADER_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 try:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpu_loader.catalog.discovery import Listing
 from gpu_loader.catalog.groups import Ints
 from gpu_loader.catalog.inventory import FILE_ARRAYS, Inventory, Tally
-from gpu_loader.catalog.layout import Layout, Location, Shape, Slot
+from gpu_loader.catalog.schema.file_schema import Layout, Location, Shape, Slot
+from gpu_loader.sources.discovery import Listing
 
 __all__ = ["Archive", "Members", "inventory_members", "listing_members", "pack"]
 

@@ -13,19 +13,19 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_loader.catalog import saving
-from gpu_loader.catalog.counting import Progress, count_matches
 from gpu_loader.catalog.dataset import DataSet
-from gpu_loader.catalog.discovery import Files
-from gpu_loader.catalog.fetcher import Fetcher
-from gpu_loader.catalog.filters import describe_expression, parse_filters
+from gpu_loader.catalog.filters.counting import Progress, count_matches
+from gpu_loader.catalog.filters.expression import describe_expression, parse_filters
+from gpu_loader.catalog.filters.fetching import Fetcher
+from gpu_loader.catalog.filters.selection import Stage
 from gpu_loader.catalog.groups import RowGroups
-from gpu_loader.catalog.layout import Location
-from gpu_loader.catalog.leaves import Leaf, row_bytes
 from gpu_loader.catalog.scanning import Scan
-from gpu_loader.catalog.selection import Stage
+from gpu_loader.catalog.schema.file_schema import Location
+from gpu_loader.catalog.schema.leaves import Leaf, row_bytes
 from gpu_loader.catalog.splitting import split_groups
-from gpu_loader.catalog.team import Team
+from gpu_loader.sources.discovery import Files
 from gpu_loader.storage.options import StoreArguments, StoreOptions
+from gpu_loader.world.rank_group import Team
 
 __all__ = ["Catalog"]
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gpu_loader.catalog.discovery import Listing
 from gpu_loader.catalog.groups import Ints
-from gpu_loader.catalog.hive import Partitioning, Partitions
 from gpu_loader.catalog.inventory import Inventory
-from gpu_loader.catalog.layout import Location
-from gpu_loader.catalog.leaves import LayoutUse, Leaf, unify
+from gpu_loader.catalog.schema.file_schema import Location
+from gpu_loader.catalog.schema.leaves import LayoutUse, Leaf, unify
+from gpu_loader.sources.discovery import Listing
+from gpu_loader.sources.hive import Partitioning, Partitions
 from gpu_loader.storage.store import Store
 
 __all__ = ["DataSet"]

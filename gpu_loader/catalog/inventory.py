@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpu_loader.catalog.footer import parse_footer
 from gpu_loader.catalog.groups import Ints
-from gpu_loader.catalog.layout import Layout, Slot
-from gpu_loader.catalog.limits import MAX_ROWS
+from gpu_loader.catalog.schema.file_schema import Layout, Slot
 from gpu_loader.errors import FileError
+from gpu_loader.parquet.footer import parse_footer
+from gpu_loader.parquet.limits import MAX_ROWS
 
 __all__ = ["FILE_ARRAYS", "Inventory", "InventoryBuilder", "Tally"]
 

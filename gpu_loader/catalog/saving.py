@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from gpu_loader.catalog.archive import Archive, inventory_members, listing_members, pack
 from gpu_loader.catalog.dataset import DataSet
-from gpu_loader.catalog.discovery import as_texts
-from gpu_loader.catalog.filters import decode_expression, encode_expression
+from gpu_loader.catalog.filters.expression import decode_expression, encode_expression
+from gpu_loader.catalog.filters.selection import Stage
 from gpu_loader.catalog.groups import RowGroups
-from gpu_loader.catalog.hive import Partitioning
 from gpu_loader.catalog.inventory import FILE_ARRAYS
-from gpu_loader.catalog.names import CATALOG_NAME, kind_of
-from gpu_loader.catalog.selection import Stage
 from gpu_loader.errors import ArgumentError, FileError
+from gpu_loader.sources.discovery import as_texts
+from gpu_loader.sources.hive import Partitioning
+from gpu_loader.sources.names import CATALOG_NAME, kind_of
 from gpu_loader.storage.local import absolute
 from gpu_loader.storage.options import StoreOptions
 from gpu_loader.storage.resolve import resolve, resolve_beside

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpu_loader.catalog import archive
-from gpu_loader.catalog.counting import Progress, count_matches
 from gpu_loader.catalog.dataset import DataSet
-from gpu_loader.catalog.discovery import Files, Listing, as_texts, common_parent, find_files
-from gpu_loader.catalog.filters import encode_expression, parse_filters
-from gpu_loader.catalog.footer import read_footer
+from gpu_loader.catalog.filters.counting import Progress, count_matches
+from gpu_loader.catalog.filters.expression import encode_expression, parse_filters
+from gpu_loader.catalog.filters.selection import Stage
 from gpu_loader.catalog.groups import RowGroups
-from gpu_loader.catalog.hive import Partitioning
 from gpu_loader.catalog.inventory import Inventory, InventoryBuilder
-from gpu_loader.catalog.selection import Stage
-from gpu_loader.catalog.team import Team
 from gpu_loader.errors import WorldError
+from gpu_loader.parquet.footer import read_footer
+from gpu_loader.sources.discovery import Files, Listing, as_texts, common_parent, find_files
+from gpu_loader.sources.hive import Partitioning
 from gpu_loader.storage.local import LocalStore
 from gpu_loader.storage.options import StoreArguments, StoreOptions
 from gpu_loader.storage.resolve import resolve
+from gpu_loader.world.rank_group import Team
 
 __all__ = ["Scan"]
 

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_loader.catalog import Leaf
+from gpu_loader.columns.binding import find_leaf, natural_dtype, resolve_feature, struct_leaves
 from gpu_loader.columns.dtypes import FLOATS
-from gpu_loader.columns.features import find_leaf, natural_dtype, resolve_feature, struct_leaves
 from gpu_loader.columns.layout import ROW_INDEX, Field, Layout
 from gpu_loader.columns.specs import Column, Columns, Keyed, Stack, as_column, ordered
 from gpu_loader.errors import ArgumentError, ColumnError, LoaderWarning

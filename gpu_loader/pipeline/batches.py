@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gpu_loader.columns.layout import PADDING, Layout, Part
 from gpu_loader.errors import DataError
-from gpu_loader.pipeline.block import Block, Ragged
+from gpu_loader.windows.block import Block, Ragged
 
 Batch = dict[str, Any]
 

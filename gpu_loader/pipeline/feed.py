@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from gpu_loader.pipeline.block import Block, concat
-from gpu_loader.pipeline.work import Builder, Built, Job, memory_named
 from gpu_loader.plan.windows import Window
+from gpu_loader.windows.block import Block, concat
+from gpu_loader.windows.protocol import Builder, Built, Job, memory_named
 
 _MOST_WINDOWS_AHEAD = 32
 

@@ -14,14 +14,14 @@ from gpu_loader.catalog import Catalog, Fetcher
 from gpu_loader.columns.layout import Layout
 from gpu_loader.errors import LoaderWarning
 from gpu_loader.pipeline.batches import Batch, Slicer
-from gpu_loader.pipeline.block import Block, concat
-from gpu_loader.pipeline.builders import EngineChooser
+from gpu_loader.pipeline.engine_choice import EngineChooser
 from gpu_loader.pipeline.feed import Feed
 from gpu_loader.pipeline.stats import Stats
-from gpu_loader.pipeline.work import Built, Work, memory_named
-from gpu_loader.pipeline.workers import Workers
 from gpu_loader.plan.shares import Assignment
 from gpu_loader.plan.windows import Window
+from gpu_loader.threads import Workers
+from gpu_loader.windows.block import Block, concat
+from gpu_loader.windows.protocol import Built, Work, memory_named
 
 # Tensors sliced at a time: enough to spread the cost of a call, too few to set off Python's collector.
 _TENSORS_AT_ONCE = 512

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_loader.jit import kernel
+from gpu_loader.native.compiling import kernel
 from gpu_loader.plan.randomness import child_key, fill_permutation
 from gpu_loader.plan.stretches import edges_of
 from gpu_loader.plan.windows import Window

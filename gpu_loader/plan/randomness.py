@@ -7,7 +7,7 @@ never changes the order.
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_loader.jit import kernel
+from gpu_loader.native.compiling import kernel
 
 _WORD = 2**64 - 1
 _ROUNDS = 6

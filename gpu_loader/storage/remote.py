@@ -10,7 +10,7 @@ from gpu_loader.storage.options import StoreOptions
 from gpu_loader.storage.ranges import LONGEST_READ, cut
 from gpu_loader.storage.retry import retrying
 from gpu_loader.storage.store import Entry, R, T
-from gpu_loader.storage.threads import map_in_threads
+from gpu_loader.storage.timeouts import map_in_threads
 
 __all__ = ["RemoteStore"]
 

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 
 from gpu_loader.errors import FileError, LoaderError
 from gpu_loader.storage.store import R
-from gpu_loader.storage.threads import call_within, pause
+from gpu_loader.storage.timeouts import call_within, pause
 from gpu_loader.storage.uri import redact
 
 __all__ = ["retrying"]

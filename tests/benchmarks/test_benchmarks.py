@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import peers, shuffle_quality
 from benchmarks.peer_loaders import PEERS
-from gpu_loader.bench.tables import table_files
+from gpu_loader.cli.bench.tables import table_files
 from tests.jobs import ROOT, python, run
 
 

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import pytest
 
 from gpu_loader import Catalog, Loader
-from gpu_loader.catalog import counting
-from gpu_loader.catalog.selection import Selector
+from gpu_loader.catalog.filters import counting
+from gpu_loader.catalog.filters.selection import Selector
 from gpu_loader.errors import ArgumentError, ColumnError, LoaderWarning
 from tests.catalog.tables import values, write, write_ids
 

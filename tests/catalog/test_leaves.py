@@ -5,8 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from gpu_loader import Catalog
-from gpu_loader.catalog.limits import MAX_COLUMNS, MAX_NESTING
 from gpu_loader.errors import FileError
+from gpu_loader.parquet.limits import MAX_COLUMNS, MAX_NESTING
 from tests.catalog.tables import write
 
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from gpu_loader import Catalog
-from gpu_loader.bench.tables import table_files
-from gpu_loader.bench.workload import Workload
+from gpu_loader.cli.bench.tables import table_files
+from gpu_loader.cli.bench.workload import Workload
 from gpu_loader.cli.main import main
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from gpu_loader import Catalog, Loader
 from gpu_loader.cli.main import main
-from tests.tables.helpers import expected_warnings, write
+from tests.columns.helpers import expected_warnings, write
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import torch
 
 from gpu_loader import ArgumentError, ColumnError, FileError, Loader
 from gpu_loader.integrations.merlin import read_schema
-from tests.tables.helpers import lists, only_batch, write
+from tests.columns.helpers import lists, only_batch, write
 
 
 def feature(name, *tags, properties=None, **rest):

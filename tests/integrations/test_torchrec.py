@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from gpu_loader import ArgumentError, Column, ColumnError, Keyed, Loader, Stack
-from gpu_loader.demo.clicks import write_clicks
+from gpu_loader.cli.demo.clicks import write_clicks
 from gpu_loader.integrations.torchrec import to_batch, to_keyed_jagged
+from tests.columns.helpers import write
 from tests.jobs import ROOT, python, run, torchrun
-from tests.tables.helpers import write
 
 COLUMNS = {"dense": Stack(["price"]), "sparse": Keyed(["user", "history"])}
 

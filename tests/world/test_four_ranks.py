@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.jobs import mpirun, run
-from tests.launchers.rows import ROWS, write_rows
+from tests.world.launchers.rows import ROWS, write_rows
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from gpu_loader.catalog import Catalog, Fetcher, Location
 from gpu_loader.columns.layout import Feature
-from gpu_loader.engines.arrow.direct import Coded, RowGroup, StoredColumns, suits
+from gpu_loader.engines.arrow.chunks import RowGroup, StoredColumns, suits
+from gpu_loader.engines.arrow.coded import Coded
 from gpu_loader.engines.arrow.int96 import checked_int96
 from gpu_loader.engines.arrow.tables import Cursor, leaf_chunks, read_table
 from gpu_loader.engines.arrow.values import flatten

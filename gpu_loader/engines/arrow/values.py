@@ -14,7 +14,7 @@ from gpu_loader.engines.arrow.decimals import exact_integers, nearest_floats
 from gpu_loader.engines.arrow.raw import as_raw, storage_of
 from gpu_loader.engines.protocol import Decoded
 from gpu_loader.errors import DataError
-from gpu_loader.hashing import hash_strings
+from gpu_loader.native.hashing import hash_strings
 
 Mask = NDArray[np.bool_]
 

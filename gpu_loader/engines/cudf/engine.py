@@ -12,12 +12,12 @@ from pylibcudf.utils import HasCudaStream
 from gpu_loader.catalog import Catalog, Fetcher, Opened
 from gpu_loader.columns.layout import Feature
 from gpu_loader.engines.cudf import rows
-from gpu_loader.engines.cudf.checksums import find_damage
 from gpu_loader.engines.cudf.reader import File, Path, Reader
 from gpu_loader.engines.cudf.support import physical_schema, stored_suitably
 from gpu_loader.engines.cudf.values import as_decoded, as_fixed
 from gpu_loader.engines.protocol import Decoded
 from gpu_loader.engines.reads import Read, Reads, Source
+from gpu_loader.parquet.checksums import find_damage
 from gpu_loader.plan.windows import Piece
 
 # Each read of one call keeps its file open twice, and a process may often have only 1024 open.

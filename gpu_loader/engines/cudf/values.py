@@ -5,10 +5,10 @@ from typing import Any
 
 import cupy
 
+from gpu_loader.columns.convert import convert
 from gpu_loader.columns.dtypes import NANOSECONDS
 from gpu_loader.columns.layout import Feature
 from gpu_loader.engines.arrow.values import time_overflow
-from gpu_loader.engines.convert import convert
 from gpu_loader.engines.protocol import Array, Decoded
 
 _LEAST_NORMAL, _SUBNORMAL_STEP = 2.0**-126, 2.0**-149

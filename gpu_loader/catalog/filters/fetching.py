@@ -1,0 +1,82 @@
+"""The engines' way to a catalog's bytes."""
+
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from gpu_loader.catalog.dataset import DataSet
+from gpu_loader.catalog.filters.selection import STREAM_ROWS, Selector, Stage
+from gpu_loader.catalog.groups import Mask, RowGroups
+from gpu_loader.fetch.fetcher import Opened, Reader, Request
+from gpu_loader.fetch.footers import changed
+from gpu_loader.fetch.local import LocalReader
+from gpu_loader.fetch.remote import RemoteReader
+from gpu_loader.storage.remote import RemoteStore
+
+__all__ = ["Fetcher", "Opened", "Request", "open_reader"]
+
+
+def open_reader(data_set: DataSet, footers: dict[int, bytes]) -> Reader:
+    """The reader that suits the store. `footers` are those that need no second download."""
+    if isinstance(data_set.store, RemoteStore):
+        return RemoteReader(data_set, data_set.store, footers)
+    return LocalReader(data_set)
+
+
+class Fetcher:
+    """Reads for one pass. Safe to use from many threads."""
+
+    def __init__(self, data_set: DataSet, groups: RowGroups, stages: Sequence[Stage]) -> None:
+        self._data_set, self._groups = data_set, groups
+        self._reader = open_reader(data_set, {})
+        self._selector = Selector(data_set, stages)
+        self._prefetch_filters = bool(stages) and isinstance(self._reader, RemoteReader)
+        self._with_filter_columns: WeakValueDictionary[tuple[int, int], Request] = WeakValueDictionary()
+
+    def request(
+        self, file: int, groups: Sequence[int], columns: Sequence[int], *, stream: bool = False
+    ) -> Request:
+        """Ask for Parquet columns of some row groups of a file. Never blocks.
+
+        With `stream`, nothing is fetched until it is read: for row groups too large to hold.
+        """
+        file, groups, columns = int(file), list(map(int, groups)), list(map(int, columns))
+        if (
+            stream
+            or not self._prefetch_filters
+            or not any(self._is_filtered(file, group) for group in groups)
+        ):
+            return self._reader.request(file, groups, columns, stream)
+        request = self._reader.request(file, groups, sorted({*columns, *self._selector.columns(file)}), False)
+        for group in groups:
+            self._with_filter_columns[file, group] = request
+        return request
+
+    def match(self, file: int, group: int) -> Mask:
+        """Which of a row group's stored rows pass the catalog's filters."""
+        file, group = int(file), int(group)
+        entry = self._groups.find(file, group)
+        stored, expected = int(self._groups.stored[entry]), int(self._groups.matches[entry])
+        if expected == stored:
+            return np.ones(stored, bool)
+        request = self._with_filter_columns.get((file, group))
+        if request is None:
+            request = self._reader.request(file, [group], self._selector.columns(file), stored > STREAM_ROWS)
+        with request.open() as opened:
+            mask = self._selector.mask(opened, file, group)
+        if (found := int(np.count_nonzero(mask))) != expected:
+            how = f"{expected:,} rows of row group {group} passed the filters, and now {found:,} do"
+            raise changed(self._data_set, file, how)
+        return mask
+
+    def close(self) -> None:
+        """Stop fetching. Anything that waits in `open` raises."""
+        self._reader.close()
+
+    def _is_filtered(self, file: int, group: int) -> bool:
+        try:
+            entry = self._groups.find(file, group)
+        except KeyError:
+            return False
+        return bool(self._groups.matches[entry] < self._groups.stored[entry])

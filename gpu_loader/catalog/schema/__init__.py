@@ -1,0 +1,1 @@
+"""Each file's columns, and the one schema that all the files share."""

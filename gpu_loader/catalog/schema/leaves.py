@@ -1,0 +1,171 @@
+"""One schema for the whole data set, from the layouts of its files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from gpu_loader.catalog.schema.file_schema import Layout, Nesting, Shape, Slot
+from gpu_loader.catalog.schema.widening import widen
+
+__all__ = ["LayoutUse", "Leaf", "row_bytes", "unify"]
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A column, or one leaf of a struct column, over all the files."""
+
+    name: str
+    value_type: pa.DataType  # Of the elements, for a list.
+    nesting: Nesting = "scalar"
+    width: int = 1  # A fixed-size list's length.
+    unsupported: str | None = None  # The type, if no tensor can hold it.
+    problem: str | None = None  # The error to raise if this leaf is chosen.
+    missing_in: str | None = None  # A file that lacks it.
+    partition: bool = False
+    parent: str | None = None  # The top-level struct that holds it.
+    nulls: int | None = None  # From the footers. A list's count includes its empty lists.
+    values: int = 0
+    path: tuple[str, ...] = ()
+
+
+class LayoutUse(NamedTuple):
+    """A layout, and what the footers of its files add up to."""
+
+    layout: Layout
+    example: str
+    rows: int
+    values: Sequence[int]  # By slot.
+    nulls: Sequence[int]  # By slot; negative if some footer does not say.
+
+
+def unify(uses: Sequence[LayoutUse]) -> dict[str, Leaf]:
+    """Match leaves by name. Files with no rows have a say only if all files are like that."""
+    with_rows = [use for use in uses if use.rows]
+    uses = with_rows or uses[:1]
+    found: dict[str, list[tuple[int, int]]] = {}
+    for number, use in enumerate(uses):
+        for at, slot in enumerate(use.layout.slots):
+            found.setdefault(slot.name, []).append((number, at))
+    leaves = {name: _unify_leaf(name, places, uses) for name, places in found.items()}
+    _check_structs(leaves, found, uses)
+    _check_case(leaves, found, uses)
+    return leaves
+
+
+def row_bytes(leaves: Sequence[Leaf], rows: int) -> int:
+    """The bytes of an average row as tensors. The default shuffle order depends on this sum."""
+    total = 0
+    for leaf in leaves:
+        if not leaf.unsupported:
+            total += leaf.values * _output_width(leaf.value_type) + 4 * rows * (leaf.nesting == "list")
+    return max(1, -(-total // max(rows, 1)))
+
+
+def _output_width(kind: pa.DataType) -> int:
+    if pa.types.is_boolean(kind):
+        return 1
+    if kind in (pa.uint16(), pa.uint32()):
+        return int(kind.bit_width) // 4
+    return int(kind.bit_width) // 8 if pa.types.is_integer(kind) or pa.types.is_floating(kind) else 8
+
+
+def _unify_leaf(name: str, places: Sequence[tuple[int, int]], uses: Sequence[LayoutUse]) -> Leaf:
+    slots = [(uses[number].layout.slots[at], uses[number].example) for number, at in places]
+    path = slots[0][0].location.path
+    shape, problem = _common_shape(name, slots)
+    holders = {number for number, _ in places}
+    if len(holders) < len(places) or any(slot.location.path != path for slot, _ in slots):
+        files = " and ".join(dict.fromkeys([slots[0][1], slots[-1][1]]))
+        problem = (
+            f"two different columns are both named {name!r} in {files}; "
+            "leave it out with columns=, or rename one of them"
+        )
+    lacking = [use for number, use in enumerate(uses) if number not in holders]
+    missing_in = next((use.example for use in lacking if not _has_null_parent(use.layout, path)), None)
+    absent = sum(use.rows for use in lacking)
+    counts = [uses[number].nulls[at] for number, at in places]
+    return Leaf(
+        name,
+        *shape,
+        problem=problem,
+        missing_in=missing_in,
+        parent=path[0] if len(path) > 1 else None,
+        nulls=sum(counts) + absent if min(counts) >= 0 else None,
+        values=sum(uses[number].values[at] for number, at in places) + absent * shape.width,
+        path=path,
+    )
+
+
+def _common_shape(name: str, slots: Sequence[tuple[Slot, str]]) -> tuple[Shape, str | None]:
+    if all(slot.shape == slots[0][0].shape for slot, _ in slots):
+        return slots[0][0].shape, None
+    zone = next(filter(None, (getattr(slot.shape.value_type, "tz", None) for slot, _ in slots)), None)
+    seen: dict[Shape, str] = {}
+    common = Shape(pa.null())
+    for slot, file in slots:
+        shape = slot.shape
+        if slot.location.int96 and not shape.unsupported:  # INT96 cannot say whether it has a zone.
+            shape = shape._replace(value_type=pa.timestamp("us", zone))
+        wider = widen(common, shape)
+        if wider is None:
+            rival = next(earlier for earlier in seen if widen(earlier, shape) is None)
+            return common, _drift(name, rival, seen[rival], shape, file)
+        common = wider
+        seen.setdefault(shape, file)
+    return common, None
+
+
+def _drift(name: str, one: object, one_file: str, other: object, other_file: str) -> str:
+    return (
+        f"column {name!r} is {one} in {one_file} and {other} in {other_file}; "
+        "leave it out with columns=, or rewrite one file"
+    )
+
+
+def _has_null_parent(layout: Layout, path: tuple[str, ...]) -> bool:
+    parents = {path[:depth] for depth in range(1, len(path))}
+    return bool(parents) and any(
+        slot.location.path in parents and slot.shape.is_null for slot in layout.slots
+    )
+
+
+def _check_structs(
+    leaves: dict[str, Leaf], found: dict[str, list[tuple[int, int]]], uses: Sequence[LayoutUse]
+) -> None:
+    """Settle names that are a struct in some files and a plain column in others."""
+    by_path = {leaf.path: leaf for leaf in leaves.values()}
+    for leaf in by_path.values():
+        for depth in range(1, len(leaf.path)):
+            if (plain := by_path.get(leaf.path[:depth])) is None:
+                continue
+            shape = Shape(plain.value_type, plain.nesting, plain.width, plain.unsupported)
+            if shape.is_null:
+                leaves.pop(plain.name, None)
+                continue
+            plain_file, struct_file = (uses[found[each.name][0][0]].example for each in (plain, leaf))
+            problem = _drift(plain.name, shape, plain_file, "a struct", struct_file)
+            for each in (plain, leaf):
+                leaves[each.name] = replace(each, problem=problem)
+
+
+def _check_case(
+    leaves: dict[str, Leaf], found: dict[str, list[tuple[int, int]]], uses: Sequence[LayoutUse]
+) -> None:
+    """Two spellings that never share a file are one column, and `fill=` would hide half of it."""
+    spellings: dict[str, list[str]] = {}
+    for name, leaf in leaves.items():
+        if leaf.missing_in:
+            spellings.setdefault(name.casefold(), []).append(name)
+    for names in spellings.values():
+        holders = {name: {number for number, _ in found[name]} for name in names}
+        for name in names:
+            other = next((other for other in names if not holders[name] & holders[other]), None)
+            if other is not None and not leaves[name].problem:
+                here, there = (uses[min(holders[each])].example for each in (name, other))
+                problem = (
+                    f"column {name!r} of {here} is {other!r} in {there}: the names differ only in case; "
+                    "leave it out with columns=, or rewrite one file"
+                )
+                leaves[name] = replace(leaves[name], problem=problem)

@@ -1,0 +1,88 @@
+"""What the loader is measured against: pyarrow alone, and the loop that people write by hand."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from gpu_loader.catalog import Catalog
+from gpu_loader.columns.convert import Lists, convert
+from gpu_loader.columns.layout import Layout
+from gpu_loader.engines.arrow.tables import leaf_chunks
+from gpu_loader.engines.arrow.values import flatten
+
+_HAND_GROUPS = 4
+
+
+def decode_choices(catalog: Catalog, layout: Layout, threads: int) -> dict[str, Callable[[], Iterator[Any]]]:
+    """Each way in which pyarrow can decode every row group on these cores, throwing the tables away."""
+    pa.set_cpu_count(threads)
+    return {
+        f"{name}, {'memory map' if mapped else 'reads'}": partial(
+            _decode, catalog, layout, pool, inner, mapped
+        )
+        for name, pool, inner in (
+            ("a thread per row group", threads, False),
+            ("a thread per column", 1, True),
+            ("both", threads, True),
+        )
+        for mapped in (True, False)
+    }
+
+
+def _decode(catalog: Catalog, layout: Layout, threads: int, inner: bool, mapped: bool) -> Iterator[Any]:
+    def decode(group: int) -> None:
+        _read(catalog, layout, group, inner=inner, mapped=mapped)
+
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(decode, range(len(catalog.groups.rows)))
+
+
+def _read(
+    catalog: Catalog, layout: Layout, group: int, *, inner: bool = True, mapped: bool = False
+) -> pa.Table:
+    file = int(catalog.groups.file[group])
+    names = [feature.leaf.name for feature in layout.features]
+    columns = [found.column for name in names if (found := catalog.locate(file, name))]
+    with pq.ParquetFile(catalog.files[file], memory_map=mapped, pre_buffer=False) as opened:
+        return opened.reader.read_row_group(int(catalog.groups.index[group]), columns, use_threads=inner)
+
+
+def hand_loop(catalog: Catalog, layout: Layout, batch_size: int, device: torch.device) -> Iterator[Any]:
+    """Read four row groups, concatenate them, `take` a permutation, and slice it into tensors.
+
+    It borrows the loader's conversion to numpy, which hashes strings faster than a hand-written loop would.
+    """
+    random = np.random.default_rng(0)
+    groups = random.permutation(len(catalog.groups.rows)).tolist()
+    for first in range(0, len(groups), _HAND_GROUPS):
+        tables = [_read(catalog, layout, group) for group in groups[first : first + _HAND_GROUPS]]
+        table = pa.concat_tables(tables, promote_options="permissive")
+        del tables
+        table = table.take(random.permutation(table.num_rows))
+        columns = {
+            feature.name: convert(feature, flatten(feature, leaf_chunks(table, feature.leaf.path)))[0]
+            for feature in layout.features
+            if feature.origin == "file"
+        }
+        for start in range(0, table.num_rows, batch_size):
+            yield _slice(columns, start, start + batch_size, device)
+        del table, columns
+
+
+def _slice(columns: dict[str, Any], start: int, stop: int, device: torch.device) -> dict[str, torch.Tensor]:
+    arrays = {}
+    for name, column in columns.items():
+        if isinstance(column, Lists):
+            offsets = column.offsets[start : stop + 1]
+            arrays[f"{name}__values"] = column.values[offsets[0] : offsets[-1]]
+            arrays[f"{name}__offsets"] = offsets - offsets[0]
+        else:
+            arrays[name] = column[start:stop]
+    batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return batch if device.type == "cpu" else {name: tensor.to(device) for name, tensor in batch.items()}

@@ -1,0 +1,100 @@
+"""`gpu-loader demo`: train a small recommender with DDP, on generated clicks or on the user's files."""
+
+import argparse
+import json
+import math
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from gpu_loader import ArgumentError, Catalog, Loader, World, init_distributed
+from gpu_loader.cli.demo.clicks import write_clicks
+from gpu_loader.cli.demo.model import Recommender
+from gpu_loader.cli.demo.roles import Features, choose_features
+from gpu_loader.cli.demo.training import BAR_WIDTH, label_mean, new_optimizer, train_epoch, validation_auc
+from gpu_loader.world.collective import all_gather_bytes
+from gpu_loader.world.devices import default_threads
+from gpu_loader.world.mpi import failing_together
+
+__all__ = ["configure", "run"]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "path", nargs="?", help="a Parquet file, directory, glob or URI (default: made-up clicks)"
+    )
+    parser.add_argument("--label", default="label", help="the numeric column to predict (default: label)")
+    parser.add_argument("--epochs", type=int, default=3, help="passes over the training rows (default: 3)")
+    parser.add_argument("--batch-size", type=int, help="rows per rank per step (default: by the data's size)")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.epochs < 1:
+        raise ArgumentError(f"--epochs must be at least 1, not {args.epochs}")
+    with failing_together(), tempfile.TemporaryDirectory(prefix="gpu-loader-demo-") as scratch:
+        world = init_distributed()
+        torch.set_num_threads(default_threads(world))
+        if args.path is None:
+            # Each rank writes the same files for itself, so that the machines need share no disk.
+            write_clicks(Path(scratch))
+            train, valid = (Catalog.scan(Path(scratch, part)) for part in ("train", "valid"))
+        else:
+            train, valid = Catalog.scan(args.path).split([0.9, 0.1], seed=0)
+        features = choose_features(train, args.label)
+        batch_size = _batch_size(train, world) if args.batch_size is None else args.batch_size
+        # Every rank is given all the files. Padding lets a rank with no rows left take its step too.
+        load = partial(Loader, batch_size=batch_size, columns=features.columns(), pad_last=True)
+        with load(train, shuffle=True) as training, load(valid) as validation:
+            training.verify()
+            _say(world, _introduction(args.path or "made-up clicks", training, validation, features))
+            with load(train, columns={"label": features.columns()["label"]}) as labels:
+                threshold = label_mean(labels)
+            _say(world, f"target    {args.label} > {threshold:.3g}, its mean\n")
+            _fit(training, validation, features, threshold, args.epochs)
+    return 0
+
+
+def _fit(training: Loader, validation: Loader, features: Features, threshold: float, epochs: int) -> None:
+    world = training.world
+    torch.manual_seed(0)
+    model = DistributedDataParallel(Recommender(features).to(training.device))
+    optimizer = new_optimizer(model, training.num_rows)
+    _say(world, f"epoch  {'progress':{BAR_WIDTH}}    loss  validation AUC")
+    _say(world, f"{0:5}  {'':{BAR_WIDTH}}  {'':6}  {_auc(model, validation, threshold):>14}")
+    for epoch in range(1, epochs + 1):
+        _say(world, f"{epoch:5}  ", end="")
+        loss, rows, steps = train_epoch(model, optimizer, training, threshold)
+        _say(world, f"  {loss:6.4f}  {_auc(model, validation, threshold):>14}")
+
+    own = [str(training.device), rows, steps, training.stats.wait_seconds]
+    _say(world, "\n rank  device  rows per epoch  steps  waited for data")
+    for rank, report in enumerate(all_gather_bytes(json.dumps(own).encode())):
+        _say(world, "{:5}  {:6}  {:14,}  {:5}  {:13.2f} s".format(rank, *json.loads(report)))
+
+
+def _auc(model: DistributedDataParallel, validation: Loader, threshold: float) -> str:
+    auc = validation_auc(model.module, validation, threshold)
+    return "one class only" if math.isnan(auc) else f"{auc:.4f}"
+
+
+def _batch_size(train: Catalog, world: World) -> int:
+    """Small enough that a small data set still gets some 30 steps an epoch."""
+    return max(8, min(512, train.num_rows // (30 * world.size)))
+
+
+def _introduction(source: str, training: Loader, validation: Loader, features: Features) -> str:
+    lists = len(features.dense_lists) + len(features.sparse_lists)
+    unused = f"; not used: {', '.join(features.unused)}" if features.unused else ""
+    return (
+        f"data      {source}: {training.num_rows:,} rows to train on, {validation.num_rows:,} to validate\n"
+        f"ranks     {training.world.size}, each given all the files; batches of {training.batch_size}\n"
+        f"features  {len(features.dense)} dense, {len(features.sparse)} sparse, {lists} list(s){unused}"
+    )
+
+
+def _say(world: World, text: str, end: str = "\n") -> None:
+    if world.rank == 0:
+        print(text, end=end, flush=True)

@@ -1,0 +1,61 @@
+"""`gpu-loader doctor`: check the launcher, the devices and the engines. Under a launcher, rank 0 reports."""
+
+import argparse
+import json
+import math
+
+from gpu_loader.catalog import Catalog
+from gpu_loader.cli.doctor.examination import Finding, examine
+from gpu_loader.cli.doctor.ranks import Rank, gather_ranks, placement_warnings
+from gpu_loader.cli.doctor.versions import versions
+from gpu_loader.errors import ArgumentError
+from gpu_loader.integrations.distributed import init_distributed
+from gpu_loader.world import World, environment
+from gpu_loader.world.collective import all_gather_bytes
+from gpu_loader.world.devices import resolve_device
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", nargs="?", help="also compare and time the engines on these Parquet files")
+    parser.add_argument(
+        "--seconds", type=float, default=3, help="how long to time each engine; 0 skips that (default: 3)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    """The status is 1 if a trial has failed on any rank. An engine that is not installed is no failure."""
+    if not 0 <= args.seconds < math.inf:
+        raise ArgumentError(f"--seconds must be 0 or more, not {args.seconds}")
+    launch = environment.launch()
+    catalog = None if args.path is None else Catalog.scan(args.path)
+    world = World.detect() if launch.size == 1 else init_distributed()
+    device = resolve_device(None, world)
+    ranks = gather_ranks(Rank.here(world, device))
+
+    def say(*lines: object) -> None:
+        if world.rank == 0:
+            print(*lines, sep="\n", flush=True)
+
+    say("Versions", *(f"  {name} {number}" for name, number in versions().items()))
+    say(f"Launcher: {launch.launcher}", *(f"  {rank}" for rank in ranks))
+    for warning in placement_warnings(ranks):
+        say(f"  warning: {warning}")
+    say("Engines" if world.size == 1 else "Engines, on rank 0")
+    findings = []
+    for finding in examine(device, catalog, args.seconds):
+        findings.append(finding)
+        say(f"  {finding.text}")
+    failed = False
+    for rank, text in enumerate(all_gather_bytes(json.dumps(findings).encode())):
+        for finding in map(Finding._make, json.loads(text)):
+            failed |= not finding.passed
+            if rank and (not finding.passed or _is_news(finding, findings)):
+                say(f"  rank {rank}: {finding.text}")
+    say("Some checks failed." if failed else f"All checks passed on {world.size} rank(s).")
+    # Every rank has the status of all, so none may end the job before rank 0 has said why.
+    all_gather_bytes(b"")
+    return int(failed)
+
+
+def _is_news(finding: Finding, of_rank_0: list[Finding]) -> bool:
+    return finding.text.startswith("cudf is unavailable") and finding not in of_rank_0

@@ -1,0 +1,81 @@
+"""What would make a data set load faster or shuffle better."""
+
+from collections.abc import Sequence
+
+from gpu_loader.catalog import Catalog
+from gpu_loader.cli.inspect.sortedness import sorted_columns
+from gpu_loader.columns.dtypes import FLOATS, decoded_dtype
+from gpu_loader.plan.windows import median_rows
+
+Advice = dict[str, str]
+
+# Below this many rows, opening a column chunk costs more than decoding it. A few such groups do no harm.
+_TINY_ROWS, _MANY_GROUPS = 5_000, 100
+# A global batch that draws on this many row groups is about as good as a full shuffle.
+_ENOUGH_GROUPS = 32
+_NAMES_SHOWN = 5
+_REWRITE = "rewrite the files with row groups of about 100,000 rows"
+
+
+def advise(catalog: Catalog, ranks: int, buffer: int) -> list[Advice]:
+    texts = {
+        "tiny_row_groups": _tiny_groups(catalog),
+        "huge_row_groups": _huge_groups(catalog, buffer),
+        "sorted": _sorted(catalog, ranks, buffer),
+        "nulls": _nulls(catalog),
+    }
+    return [{"kind": kind, "text": text} for kind, text in texts.items() if text]
+
+
+def _tiny_groups(catalog: Catalog) -> str | None:
+    rows = catalog.groups.rows
+    tiny = rows[rows < _TINY_ROWS]
+    if len(tiny) < _MANY_GROUPS or 10 * tiny.sum() < catalog.num_rows:
+        return None
+    return (
+        f"{len(tiny):,} row groups have fewer than {_TINY_ROWS:,} rows, so more time goes into opening them "
+        f"than into decoding; {_REWRITE}"
+    )
+
+
+def _huge_groups(catalog: Catalog, buffer: int) -> str | None:
+    rows = catalog.groups.rows
+    most = int(rows.max())
+    if catalog.num_rows <= buffer or (most <= buffer and 2 * median_rows(rows) <= buffer):
+        return None
+    return (
+        f"row groups have up to {most:,} rows, and a shuffle window {buffer:,}, so a batch draws on only one "
+        f"or two of them; raise shuffle_buffer if memory allows, or {_REWRITE}"
+    )
+
+
+def _sorted(catalog: Catalog, ranks: int, buffer: int) -> str | None:
+    typical = median_rows(catalog.groups.rows)
+    mixed = ranks * max(1, buffer // typical)
+    if ranks * buffer >= catalog.num_rows or mixed >= _ENOUGH_GROUPS:
+        return None
+    if not (names := sorted_columns(catalog)):
+        return None
+    enough = min(_ENOUGH_GROUPS * typical, catalog.num_rows)
+    return (
+        f"the rows are sorted or clustered by {_some(names)}, and a step draws on only about {mixed} of "
+        f"{len(catalog.groups):,} row groups; if the label depends on that, raise shuffle_buffer to "
+        f"{-(-enough // ranks):,}, or shuffle the rows once when writing them"
+    )
+
+
+def _nulls(catalog: Catalog) -> str | None:
+    names = [
+        leaf.name
+        for leaf in catalog.leaves.values()
+        if leaf.nulls and leaf.nesting != "list" and decoded_dtype(leaf.value_type) not in FLOATS
+        if not (leaf.unsupported or leaf.problem or leaf.missing_in)
+    ]
+    if not names:
+        return None
+    return f"nulls in {_some(names)} become 0; choose their value with Column({names[0]!r}, fill=...)"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more

@@ -1,0 +1,129 @@
+"""Check one `Column` against the column in the files."""
+
+import difflib
+import math
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from gpu_loader.catalog import Leaf
+from gpu_loader.columns.dtypes import FLOATS, decoded_dtype, default_dtype, fits, is_text, raw_scalar
+from gpu_loader.columns.layout import Feature, Form
+from gpu_loader.columns.specs import Column, Fill
+from gpu_loader.errors import ColumnError
+from gpu_loader.native.hashing import hash_id
+
+_NAMES_SHOWN = 12
+
+
+def find_leaf(name: str, leaves: Mapping[str, Leaf]) -> Leaf:
+    if name in leaves:
+        return leaves[name]
+    if inside := struct_leaves(name, leaves):
+        raise ColumnError(f"column {name!r} is a struct; name one of its leaves, such as {inside[0]!r}")
+    folded = {known.casefold(): known for known in leaves}
+    if near := difflib.get_close_matches(name.casefold(), folded, n=1):
+        raise ColumnError(f"there is no column {name!r}; did you mean {folded[near[0]]!r}?")
+    more = f" and {len(leaves) - _NAMES_SHOWN} more" if len(leaves) > _NAMES_SHOWN else ""
+    raise ColumnError(f"there is no column {name!r}; the files have {list(leaves)[:_NAMES_SHOWN]}{more}")
+
+
+def struct_leaves(name: str, leaves: Mapping[str, Leaf]) -> list[str]:
+    """The leaves below `name`, if that is a struct."""
+    if name in leaves:
+        return []
+    return [
+        known
+        for known, leaf in leaves.items()
+        if any(".".join(leaf.path[:depth]) == name for depth in range(1, len(leaf.path)))
+    ]
+
+
+def natural_dtype(spec: Column, leaf: Leaf) -> str:
+    """The output type that the spec asks for, or else the column's default."""
+    if spec.dtype:
+        return str(spec.dtype)
+    if pa.types.is_null(leaf.value_type) and isinstance(spec.fill, float):
+        return "float64"
+    default = default_dtype(decoded_dtype(leaf.value_type))
+    if spec.buckets:
+        # Folded ids are embedding indices, which must be int32 or int64.
+        return "int32" if spec.buckets <= 2**31 and default not in ("int64", "float64") else "int64"
+    return default
+
+
+def resolve_feature(
+    name: str, spec: Column, leaf: Leaf, *, dtype: str | None = None, in_keyed: bool = False
+) -> Feature:
+    _check_readable(spec, leaf)
+    _check_options(spec, leaf)
+    dtype = dtype or natural_dtype(spec, leaf)
+    for option, number in (("pad_value", spec.pad_value), ("buckets", (spec.buckets or 1) - 1)):
+        if not fits(number, dtype):
+            raise ColumnError(
+                f"{option}={getattr(spec, option)!r} does not fit column {leaf.name!r}, which comes out as "
+                f"{dtype}; change it, or pass a wider dtype="
+            )
+    ragged = leaf.nesting != "scalar" if in_keyed else leaf.nesting == "list" and not spec.length
+    form: Form = "raw" if spec.raw else "ragged" if ragged else "dense"
+    mask_name = f"{spec.name if in_keyed else name}__valid" if spec.mask else None
+    fill = _raw_fill(spec, leaf) if spec.raw else _output_fill(spec, leaf, dtype)
+    return Feature(name, spec, leaf, "partition" if leaf.partition else "file", form, dtype, fill, mask_name)
+
+
+def _check_readable(spec: Column, leaf: Leaf) -> None:
+    if leaf.problem:
+        raise ColumnError(leaf.problem)
+    if leaf.unsupported:
+        raise ColumnError(
+            f"column {leaf.name!r} is {leaf.unsupported}, which has no tensor form; leave it out with "
+            "columns=, or flatten it when writing the files"
+        )
+    if not leaf.width:
+        raise ColumnError(f"column {leaf.name!r} is a list of fixed size 0; leave it out with columns=")
+    if leaf.missing_in and spec.fill is None:
+        raise ColumnError(
+            f"column {leaf.name!r} is missing from {leaf.missing_in}; say what those rows get with "
+            f"Column({leaf.name!r}, fill=...), or leave it out with columns="
+        )
+
+
+def _check_options(spec: Column, leaf: Leaf) -> None:
+    kind = leaf.value_type
+    untyped = pa.types.is_null(kind)
+    whole = pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale <= 0)
+    holds_ids = whole or is_text(kind) or untyped
+    for option, suits, needs in (
+        ("buckets", holds_ids, "integers or strings"),
+        ("unit", pa.types.is_temporal(kind) or untyped, "timestamps, dates, times or durations"),
+        ("length", leaf.nesting != "scalar", "lists"),
+    ):
+        if getattr(spec, option) is not None and not suits:
+            raise ColumnError(f"{option}= is for {needs}, and column {leaf.name!r} holds {kind}; remove it")
+
+
+def _output_fill(spec: Column, leaf: Leaf, dtype: str) -> Fill | None:
+    fill = spec.fill
+    if fill is None and dtype in FLOATS and pa.types.is_null(leaf.value_type):
+        return math.nan
+    if isinstance(fill, str | bytes):
+        if not (is_text(leaf.value_type) or pa.types.is_null(leaf.value_type)):
+            raise ColumnError(
+                f"column {leaf.name!r} holds {leaf.value_type}; its fill={fill!r} must be a number"
+            )
+        fill = hash_id(fill, spec.buckets, spec.reserve)
+    if fill is not None and not fits(fill, dtype):
+        raise ColumnError(
+            f"fill={spec.fill!r} does not fit column {leaf.name!r}, which comes out as {dtype}; change it, "
+            "or pass a dtype= that holds it"
+        )
+    return fill
+
+
+def _raw_fill(spec: Column, leaf: Leaf) -> Fill | None:
+    if spec.fill is not None and raw_scalar(spec.fill, leaf.value_type) is None:
+        raise ColumnError(
+            f"fill={spec.fill!r} does not fit column {leaf.name!r}, which holds {leaf.value_type}; "
+            "change it, or drop raw=True"
+        )
+    return spec.fill

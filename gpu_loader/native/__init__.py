@@ -1,0 +1,1 @@
+"""Support for compiled code: compiling it, the instructions that numba lacks, and hashing."""

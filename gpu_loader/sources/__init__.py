@@ -1,0 +1,1 @@
+"""Which Parquet files an argument means."""

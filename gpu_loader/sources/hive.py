@@ -1,0 +1,119 @@
+"""Columns that live in directory names."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_loader.catalog.groups import Ints, Mask
+from gpu_loader.catalog.schema.file_schema import plain_type
+from gpu_loader.errors import ArgumentError, ColumnError
+
+__all__ = ["Partitioning", "Partitions"]
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+
+
+@dataclass(frozen=True)
+class Partitioning:
+    """How to read directory names: as `key=value` ("hive"), by position ("directory"), or not ("none")."""
+
+    flavor: str
+    types: pa.Schema  # The null type stands for "infer it".
+
+    @classmethod
+    def of(cls, argument: Any) -> "Partitioning":
+        if argument is None or argument is True or (isinstance(argument, str) and argument == "hive"):
+            return cls("hive", pa.schema([]))
+        if argument is False:
+            return cls("none", pa.schema([]))
+        try:
+            if isinstance(argument, pa.Schema | Mapping):
+                return cls("hive", pa.schema(argument))
+            if isinstance(argument, list | tuple):
+                return cls("directory", pa.schema([(name, pa.null()) for name in argument]))
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"partitioning={argument!r} is not valid: {error}") from None
+        flavors = {"HivePartitioning": "hive", "DirectoryPartitioning": "directory"}
+        if flavor := flavors.get(type(argument).__name__):
+            return cls(flavor, argument.schema)
+        raise ArgumentError(
+            f"partitioning={argument!r} is not valid; pass the keys' types, as in {{'day': pa.string()}}, "
+            "a list of names for directories without `key=`, or False to read no keys"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Partitions:
+    """The keys' values, once for each directory."""
+
+    folder_of: Ints  # By file.
+    values: dict[str, pa.Array]  # By key, then by directory.
+    present: dict[str, Mask]
+
+    @classmethod
+    def parse(cls, names: Sequence[str], partitioning: Partitioning) -> "Partitions":
+        numbers: dict[str, int] = {}
+        folders = (numbers.setdefault(name.rpartition("/")[0], len(numbers)) for name in names)
+        folder_of = np.fromiter(folders, np.int64, len(names))
+        texts = [_keys_of(folder, partitioning) for folder in numbers]
+        keys = list(dict.fromkeys(key for found in texts for key in found))
+        types = {field.name: plain_type(field.type) for field in partitioning.types}
+        if unknown := [key for key in types if key not in keys]:
+            raise ColumnError(
+                f"partitioning= names {unknown[0]!r}, but the keys below the given directory are {keys}"
+            )
+        return cls(
+            folder_of,
+            {key: _typed(key, [found.get(key) for found in texts], types.get(key)) for key in keys},
+            {key: np.array([key in found for found in texts]) for key in keys},
+        )
+
+    def value(self, file: int, key: str) -> pa.Scalar:
+        return self.values[key][int(self.folder_of[file])]
+
+
+def _keys_of(folder: str, partitioning: Partitioning) -> dict[str, str | None]:
+    parts = folder.split("/") if folder and partitioning.flavor != "none" else []
+    if partitioning.flavor == "directory":
+        pairs = list(zip(partitioning.types.names, parts, strict=False))
+    else:
+        pairs = [
+            (_unescape(key), text)
+            for key, mark, text in (part.partition("=") for part in parts)
+            if key and mark
+        ]
+    keys: dict[str, str | None] = {}
+    for key, text in pairs:
+        value = None if text == _NULL else _unescape(text)
+        if keys.setdefault(key, value) != value:
+            raise ColumnError(
+                f"the directory {folder} gives the key {key!r} two values; "
+                "rename one level, or scan with partitioning=False"
+            )
+    return keys
+
+
+def _unescape(text: str) -> str:
+    try:
+        text = unquote(text, errors="strict")
+    except UnicodeDecodeError:  # Not an escape after all, as in `rate=5%ad`.
+        return text
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _typed(key: str, texts: Sequence[str | None], kind: pa.DataType | None) -> pa.Array:
+    strings = pa.array(texts, pa.string())
+    if kind is None or pa.types.is_null(kind):
+        known = (text for text in texts if text is not None)
+        integers = all(_PLAIN_INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 for text in known)
+        kind = pa.int64() if integers else pa.string()
+    try:
+        return strings.cast(kind)
+    except pa.ArrowException as error:
+        raise ColumnError(f"partition key {key!r} is not {kind} ({error}); change partitioning=") from None

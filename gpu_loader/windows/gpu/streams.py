@@ -1,0 +1,111 @@
+"""The loader's own CUDA stream. Every stream, event and pinned buffer of the package is made here."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, cuda
+
+from gpu_loader.windows.block import Block, Ragged
+
+
+class SideStream:
+    """Where windows are copied, decoded and permuted while the model runs.
+
+    This base serves a device that has no streams, such as "meta".
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def host_array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Memory to upload from. Keep it until `synchronize` has returned."""
+        return np.empty(shape, dtype)
+
+    def working(self) -> AbstractContextManager[None]:
+        """For a worker's task: makes the device and the stream current."""
+        return nullcontext()
+
+    def upload(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, non_blocking=True, copy=True)
+
+    def synchronize(self) -> None:
+        """For a worker: wait until the work queued so far is done."""
+
+    def hand_over(self, block: Block) -> Callable[[], Block]:
+        """Called when the block's last work is queued. The training thread calls the result."""
+        return lambda: block
+
+
+class CudaStream(SideStream):
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self._stream = cuda.Stream(device)
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        """How cuDF and CuPy take a stream. Older releases of torch lack it on their own."""
+        return 0, self._stream.cuda_stream
+
+    def host_array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        size = int(np.prod(shape)) * dtype.itemsize
+        if not size:
+            return np.empty(shape, dtype)
+        # Pinning needs a context, and would open one on GPU 0 in a thread that has chosen no device.
+        with self.visiting(), _memory_errors():
+            pinned = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+        return pinned.numpy().view(dtype).reshape(shape)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        # For good: the thread is the loader's, and going back to GPU 0 would open a context there.
+        cuda.set_device(self.device)
+        with cuda.stream(self._stream), _memory_errors():
+            yield
+
+    def visiting(self) -> AbstractContextManager[Any]:
+        """For a thread that may be the caller's: makes the device current, and then restores it."""
+        return cuda.device(self.device)
+
+    def release_cached_memory(self) -> None:
+        cuda.empty_cache()
+
+    def synchronize(self) -> None:
+        done = cuda.Event(blocking=True)  # Sleeps, where the default spins on a core.
+        done.record(self._stream)
+        done.synchronize()
+
+    def hand_over(self, block: Block) -> Callable[[], Block]:
+        ready = cuda.Event()
+        ready.record(self._stream)
+
+        def receive() -> Block:
+            consumer = cuda.current_stream(self.device)
+            consumer.wait_event(ready)
+            # Without this, a dropped batch's memory could be refilled while the model still reads it.
+            for tensor in _tensors(block):
+                tensor.record_stream(consumer)
+            return block
+
+        return receive
+
+
+def _tensors(block: Block) -> Iterator[Tensor]:
+    for part in block.parts.values():
+        if isinstance(part, Ragged):
+            yield from (part.values, part.offsets)
+        elif isinstance(part, Tensor):
+            yield part
+
+
+@contextmanager
+def _memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # A failure to pin memory is a plain CUDA error, with only these words to tell it by.
+        if isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error):
+            raise MemoryError(str(error)) from error
+        raise

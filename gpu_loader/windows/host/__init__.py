@@ -1,0 +1,1 @@
+"""Windows in host memory."""

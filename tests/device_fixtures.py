@@ -1,0 +1,50 @@
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import pytest
+import torch
+
+from gpu_loader.cli.doctor.specimen import write_specimen
+from tests.stand_ins import stand_in_gpu
+
+
+class Target(NamedTuple):
+    """An engine on a device. With `stand_in`, that device is the CPU in a GPU's clothes."""
+
+    engine: str
+    device: str
+    stand_in: bool
+
+    @property
+    def arguments(self):
+        return {"engine": self.engine, "device": torch.device(self.device)}
+
+    def running(self):
+        return stand_in_gpu() if self.stand_in else nullcontext()
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(Target("arrow", "cpu", False), id="arrow"),
+        pytest.param(Target("arrow", "cpu", True), id="arrow-to-stand-in"),
+        pytest.param(Target("cudf", "cpu", True), id="cudf-stand-in"),
+        pytest.param(Target("arrow", "cuda:0", False), id="arrow-to-cuda", marks=pytest.mark.gpu),
+        pytest.param(Target("cudf", "cuda:0", False), id="cudf", marks=pytest.mark.gpu),
+    ]
+)
+def target(request):
+    if request.param == ("cudf", "cuda:0", False):
+        pytest.importorskip("pylibcudf")
+    return request.param
+
+
+@pytest.fixture
+def gpu():
+    with stand_in_gpu() as gpu:
+        yield gpu
+
+
+@pytest.fixture(scope="session")
+def specimen(tmp_path_factory):
+    """600 rows of every column type, in 4 files with row groups of 60, 60 and 30."""
+    return write_specimen(tmp_path_factory.mktemp("specimen"), group_rows=60)
