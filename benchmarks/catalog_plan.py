@@ -37,7 +37,7 @@ def save_made_up(folder, row_groups):
         "group_counts": np.full(files, GROUPS_PER_FILE),
         "footer_crcs": draw.integers(2**32, size=files),
     }
-    tally = Tally(real.inventory.tallies[0].layout, [int(group_rows.sum())] * 40, [0] * 40)
+    tally = Tally(real.inventory.tallies[0].schema, [int(group_rows.sum())] * 40, [0] * 40)
     inventory = replace(real.inventory, **arrays, group_rows=group_rows, tallies=[tally])
     listing = Listing(folder, names, draw.integers(10**8, 2 * 10**8, files), None)
     groups = RowGroups.whole(inventory.group_counts, group_rows)
@@ -50,8 +50,8 @@ def plan(path, ranks):
     """Everything between the file on disk and the list of this rank's windows, with the fingerprint."""
     loader = Loader(Catalog.load(path), ranks // 2, ranks, batch_size=BATCH_SIZE, shuffle=True)
     loader.state_dict()
-    course = loader._plan.assign(Position(0, ()), Pace(ranks, BATCH_SIZE, "short"))
-    return loader.num_rows, len(loader), len(list(course.windows(ranks // 2)))
+    remaining = loader._plan.assign(Position(0, ()), Pace(ranks, BATCH_SIZE, "short"))
+    return loader.num_rows, len(loader), len(list(remaining.windows(ranks // 2)))
 
 
 def measure(small, path, ranks):

@@ -9,15 +9,24 @@ import numpy as np
 from gpu_loader.errors import ArgumentError
 
 
-def whole_number(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
-    """`value` as a plain int. numpy's integers pass; bools and floats do not."""
+def whole_number(
+    name: str,
+    value: Any,
+    least: int | None,
+    most: int | None = 2**63 - 1,
+    *,
+    kind: str = "a whole number",
+    bools: bool = False,
+) -> int:
+    """`value` as a plain int. numpy's integers pass; floats do not, nor bools unless asked."""
     try:
-        number = None if isinstance(value, bool) else operator.index(value)
+        number = None if isinstance(value, bool) and not bools else operator.index(value)
     except TypeError:
         number = None
-    if number is None or number < least:
-        raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    if number > most:
+    if number is None or (least is not None and number < least):
+        bound, hint = "" if least is None else f" of at least {least}", "; call it" * callable(value)
+        raise ArgumentError(f"{name} must be {kind}{bound}, not {value!r}{hint}")
+    if most is not None and number > most:
         raise ArgumentError(f"{name} must be at most {most}, not {value!r}")
     return number
 

@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import chain, count, tee
 from typing import Any, Generic, Protocol, Self, TypeVar
 
@@ -14,16 +14,14 @@ from gpu_loader.arguments import whole_number
 from gpu_loader.errors import ArgumentError, LoaderError, LoaderWarning
 from gpu_loader.pipeline.batches import Batch
 from gpu_loader.pipeline.delivery import Delivery
+from gpu_loader.pipeline.running import Destination
 from gpu_loader.pipeline.stats import Stats
 from gpu_loader.plan.position import Pace, Position
 from gpu_loader.plan.progress import Progress
-from gpu_loader.plan.shares import Course
+from gpu_loader.plan.shares import RemainingSteps
 from gpu_loader.plan.steps import Ending, Schedule
-from gpu_loader.plan.windows import Window
 from gpu_loader.world import World
 from gpu_loader.world.wrappers import refuse_second_sharding, watch_resumed_epoch
-
-_Course = TypeVar("_Course", bound=Course)
 
 
 class Planner(Protocol):
@@ -34,16 +32,22 @@ class Planner(Protocol):
 
     def going_on(self, position: Position, pace: Pace) -> Self: ...
 
-    def assign(self, position: Position, pace: Pace) -> Course: ...
+    def assign(self, position: Position, pace: Pace) -> RemainingSteps: ...
 
 
 class Running(Protocol):
     """The threads and windows of one pass."""
 
-    def steps(self, course: Any) -> Iterator[tuple[Batch, int]]:
-        """Each batch that is left of the course, and its count of real rows."""
+    def steps(self, remaining: Any) -> Iterator[tuple[Batch, int]]:
+        """Each batch that is left of an epoch, and its count of real rows."""
 
     def close(self) -> None: ...
+
+
+class PassStarter(Protocol):
+    """Where the rows come from. It knows nothing of the loader."""
+
+    def start(self, plan: Any, upcoming: Iterator[Any], to: Destination) -> Running: ...
 
 
 _Plan = TypeVar("_Plan", bound=Planner)
@@ -53,6 +57,7 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
     """Hands out a plan's batches, and knows how far it has come."""
 
     _plan: _Plan
+    _source: PassStarter
     batch_sampler = None  # Lightning reads this from whatever has a sampler.
 
     def __init__(self, batch_size: int, ending: Ending, delivery: Delivery) -> None:
@@ -75,9 +80,6 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
 
     @abstractmethod
     def _find_device(self, world: World) -> torch.device: ...
-
-    @abstractmethod
-    def _start(self, courses: Iterator[Any], world: World, device: torch.device, stats: Stats) -> Running: ...
 
     @property
     def batch_size(self) -> int:
@@ -140,10 +142,12 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
         """The batch that a new pass would give first. The position stays where it is."""
         start, pace = self._progress.next_start(), self._pace()
         plan = self._plan.going_on(start, pace)
-        course = next(course for course in _courses(plan, start, pace, None) if course.steps_left)
-        running = self._start(iter([course]), self.world, self.device, Stats())
+        remaining = next(
+            remaining for remaining in _upcoming(plan, start, pace, None) if remaining.steps_left
+        )
+        running = self._source.start(plan, iter([remaining]), Destination(self.world, self.device, Stats()))
         try:
-            return self._delivery.deliver(next(running.steps(course))[0])
+            return self._delivery.deliver(next(running.steps(remaining))[0])
         finally:
             running.close()
 
@@ -168,15 +172,15 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
         self._plan.whole_epoch(pace)
         start = progress.start_pass(self._plan.shuffle)
         self._plan = self._plan.going_on(start, pace)
-        courses, ahead = tee(_courses(self._plan, start, pace, epochs))
-        running = self._start(ahead, world, device, stats)
+        upcoming, ahead = tee(_upcoming(self._plan, start, pace, epochs))
+        running = self._source.start(self._plan, ahead, Destination(world, device, stats))
         token = self._running = weakref.ref(running)
         self._fixed = world, device
         try:
-            for course in courses:
-                progress.begin(course)
-                _warn_of_stranded_rows(course)
-                for batch, rows in running.steps(course):
+            for remaining in upcoming:
+                progress.begin(remaining)
+                _warn_of_stranded_rows(remaining)
+                for batch, rows in running.steps(remaining):
                     batch = deliver(batch)
                     progress.taken += 1
                     progress.loaded = False
@@ -230,33 +234,16 @@ class _Sampler:
         self.set_epoch = set_epoch
 
 
-def windows_ahead(
-    courses: Iterator[_Course], readers: Sequence[Callable[[_Course], Iterator[Window]]]
-) -> list[Iterator[Window]]:
-    """For each reader, its windows through all the courses."""
-    return list(map(_windows, tee(courses, len(readers)), readers))
-
-
-def _windows(courses: Iterator[_Course], read: Callable[[_Course], Iterator[Window]]) -> Iterator[Window]:
-    for number, course in enumerate(courses):
-        empty = True
-        for window in read(course):
-            empty = False
-            yield window
-        if empty and number:  # A share that a whole epoch leaves empty is empty in all of them.
-            return
-
-
-def _courses(plan: Planner, start: Position, pace: Pace, epochs: int | None) -> Iterator[Course]:
+def _upcoming(plan: Planner, start: Position, pace: Pace, epochs: int | None) -> Iterator[RemainingSteps]:
     plan.whole_epoch(pace)
     later = count(start.epoch + 1) if epochs is None else range(start.epoch + 1, start.epoch + epochs)
     return (plan.assign(position, pace) for position in chain([start], map(Position, later)))
 
 
-def _warn_of_stranded_rows(course: Course) -> None:
-    if course.schedule.stranded and not course.done:
+def _warn_of_stranded_rows(remaining: RemainingSteps) -> None:
+    if remaining.schedule.stranded and not remaining.done:
         warnings.warn(
-            f"{course.schedule.stranded} rows of the resumed epoch are skipped, because they are too few "
+            f"{remaining.schedule.stranded} rows of the resumed epoch are skipped, because they are too few "
             "to give each rank one; pass pad_last=True to keep them",
             LoaderWarning,
             stacklevel=3,

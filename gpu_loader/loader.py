@@ -1,9 +1,8 @@
 """The public class: from arguments to a catalog, a layout and a plan."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -12,21 +11,21 @@ from gpu_loader.arguments import flag, one_of, whole_number
 from gpu_loader.catalog import Catalog
 from gpu_loader.columns import Columns
 from gpu_loader.columns.resolve import resolve_layout
-from gpu_loader.epochs import Epochs, windows_ahead
+from gpu_loader.epochs import Epochs
 from gpu_loader.errors import ArgumentError, LoaderWarning
 from gpu_loader.pipeline.batches import Batch
 from gpu_loader.pipeline.delivery import Delivery, Output, describe
 from gpu_loader.pipeline.engine_choice import ENGINES, EngineChooser
-from gpu_loader.pipeline.running import Pipeline, Reader
+from gpu_loader.pipeline.running import RowSource
 from gpu_loader.pipeline.stats import Stats
-from gpu_loader.plan.shares import Assignment, Plan
+from gpu_loader.plan.shares import Plan
 from gpu_loader.plan.state import DataIdentity, State, read_state, write_state
 from gpu_loader.plan.steps import Ending
-from gpu_loader.plan.windows import Window, default_buffer, median_rows
+from gpu_loader.plan.windows import default_buffer, median_rows
 from gpu_loader.world import World
 from gpu_loader.world.collective import verify_same
 from gpu_loader.world.detection import MAX_RANKS
-from gpu_loader.world.devices import default_threads, resolve_device
+from gpu_loader.world.devices import resolve_device
 
 
 class Loader(Epochs[Plan]):
@@ -54,6 +53,8 @@ class Loader(Epochs[Plan]):
         filesystem: A pyarrow or fsspec file system.
         threads: The default is this rank's share of the cores that it may run on.
     """
+
+    _source: RowSource
 
     def __init__(
         self,
@@ -83,7 +84,7 @@ class Loader(Epochs[Plan]):
         shuffle, seed = flag("shuffle", shuffle), whole_number("seed", seed, 0, 2**64 - 1)
         lanes = None if lanes is None else whole_number("lanes", lanes, 1, MAX_RANKS)
         asked_buffer = None if shuffle_buffer is None else whole_number("shuffle_buffer", shuffle_buffer, 1)
-        self._threads = None if threads is None else whole_number("threads", threads, 1, 1024)
+        threads = None if threads is None else whole_number("threads", threads, 1, 1024)
         one_of("engine", engine, ENGINES)
         self._rank, self._size, self._group, self._device = global_rank, global_size, group, device
         engines = EngineChooser(engine)
@@ -98,7 +99,7 @@ class Loader(Epochs[Plan]):
             pad_last=self._ending == "pad",
             has_transform=transform is not None,
         )
-        self._reader = Reader(catalog, layout, engines)
+        self._source = RowSource(catalog, layout, engines, threads)
         group_rows = catalog.groups.rows
         buffer = asked_buffer or default_buffer(group_rows, catalog.row_bytes, lanes)
         self._plan = Plan(group_rows, shuffle, seed, buffer, lanes, buffer_given=asked_buffer is not None)
@@ -124,7 +125,7 @@ class Loader(Epochs[Plan]):
 
     @property
     def catalog(self) -> Catalog:
-        return self._reader.catalog
+        return self._source.catalog
 
     @property
     def num_rows(self) -> int:
@@ -139,12 +140,12 @@ class Loader(Epochs[Plan]):
     @property
     def schema(self) -> dict[str, Output]:
         """Each output's dtype and shape, before `transform`."""
-        return describe(self._reader.layout)
+        return describe(self._source.layout)
 
     @property
     def stats(self) -> Stats:
         """A snapshot of this rank's totals."""
-        choice = self._reader.engines.choice(self.device)
+        choice = self._source.engines.choice(self.device)
         return replace(self._stats, engine=choice.engine, engine_reason=choice.reason)
 
     def _contents(self) -> str:
@@ -177,7 +178,7 @@ class Loader(Epochs[Plan]):
             "pad_last": self._ending == "pad",
             **{name: state[name] for name in ("shuffle", "seed", "shuffle_buffer", "lanes", "epoch")},
             "position in the epoch": state["legs"],
-            "columns": [f"{f.name}: {f.spec!r} as {f.dtype}" for f in self._reader.layout.features],
+            "columns": [f"{f.name}: {f.spec!r} as {f.dtype}" for f in self._source.layout.columns],
             "label": list(self._delivery.labels),
         }
         verify_same(facts, self.world, self._group)
@@ -188,25 +189,23 @@ class Loader(Epochs[Plan]):
     def _find_device(self, world: World) -> torch.device:
         return resolve_device(self._device, world)
 
-    def _start(
-        self, courses: Iterator[Assignment], world: World, device: torch.device, stats: Stats
-    ) -> Pipeline:
-        per_rank = (self._plan.lanes or world.size) // world.size
-        shares = range(world.rank * per_rank, (world.rank + 1) * per_rank)
-        ahead = windows_ahead(courses, [partial(Assignment.windows, share=share) for share in shares])
-        return self._pipeline(ahead, self._plan.buffer, world, device, stats, shares.start)
 
-    def _pipeline(
-        self,
-        shares: Sequence[Iterator[Window]],
-        buffer: int,
-        world: World,
-        device: torch.device,
-        stats: Stats,
-        first_share: int = 0,
-    ) -> Pipeline:
-        threads = self._threads or default_threads(world)
-        return Pipeline(self._reader, shares, first_share, buffer, device, threads, stats)
+@dataclass(frozen=True)
+class LoaderParts:
+    """All that a `Mix` takes from one of its loaders, beside what is public."""
+
+    source: RowSource
+    plan: Plan
+    identity: DataIdentity
+    ending: Ending
+    delivery: Delivery
+    group: Any
+
+    @classmethod
+    def of(cls, loader: Loader) -> "LoaderParts":
+        return cls(
+            loader._source, loader._plan, loader._identity(), loader._ending, loader._delivery, loader._group
+        )
 
 
 def _ending(drop_last: bool, pad_last: bool) -> Ending:

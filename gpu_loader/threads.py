@@ -1,22 +1,26 @@
-"""The loader's threads.
+"""The package's one pool of threads, which decodes in one instance and waits on a network in another.
 
 `ThreadPoolExecutor` would finish its queue before the process may exit, and knows no dependencies.
 """
 
 import heapq
+import itertools
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
 from typing import Any, Generic, TypeVar, cast
 
 _Result = TypeVar("_Result")
+
+_of_thread = threading.local()
 
 
 class Task(Generic[_Result]):
     """Work that runs once all the tasks before it have. It fails if any of them does."""
 
-    def __init__(self, number: int, work: Callable[[], _Result]) -> None:
-        self.number = number
-        self.work: Callable[[], _Result] | None = work
+    def __init__(self, turn: tuple[int, int] = (0, 0), work: Callable[[], Any] | None = None) -> None:
+        self.turn = turn
+        self.work = work
         self.waits_for = 0
         self.followers: list[Task[Any]] = []
         self.value: _Result | None = None
@@ -35,80 +39,113 @@ class Task(Generic[_Result]):
         return value
 
 
-class Workers:
-    """Runs the oldest task that is ready, so that the window needed next is finished first."""
+class ThreadPool:
+    """Runs the ready task of the lowest priority number, and among those the oldest.
 
-    def __init__(self, threads: int) -> None:
-        self.count = threads
+    Threads that are `standing` all start at once and last until `close`. Others last while there is work.
+    """
+
+    def __init__(self, size: int, name: str, *, standing: bool = False) -> None:
+        self.size, self._name, self._standing = size, name, standing
+        self.closed = threading.Event()
         self._changed = threading.Condition()
-        self._ready: list[tuple[int, Task[Any]]] = []
-        self._submitted = 0
-        self._closed = False
-        self._threads = [
-            threading.Thread(target=self._run, name="gpu-loader", daemon=True) for _ in range(threads)
-        ]
-        for thread in self._threads:
-            thread.start()
-
-    def submit(self, work: Callable[[], _Result], after: Iterable[Task[Any] | None] = ()) -> Task[_Result]:
+        self._ready: list[tuple[tuple[int, int], Task[Any]]] = []
+        self._numbers = itertools.count()
+        self._threads: set[threading.Thread] = set()
         with self._changed:
-            self._submitted += 1
-            task = Task(self._submitted, work)
-            for earlier in filter(None, after):
-                if earlier.done.is_set():
-                    task.error = task.error or earlier.error
-                else:
-                    earlier.followers.append(task)
-                    task.waits_for += 1
-            if not task.waits_for:
-                self._make_ready(task)
+            for _ in range(size if standing else 0):
+                self._start_thread()
+
+    def submit(
+        self,
+        work: Callable[[], _Result | Task[_Result]],
+        after: Iterable[Task[Any] | None] = (),
+        priority: int = 0,
+    ) -> Task[_Result]:
+        """If `work` returns a task, the result is that task's."""
+        with self._changed:
+            task: Task[_Result] = Task((priority, next(self._numbers)), work)
+            self._enqueue(task, after)
         return task
 
     def close(self) -> None:
-        """Drop what has not started, and wait for what has: a thread killed in pyarrow aborts Python."""
+        """Cancel what has not started. Waits for standing threads: one killed in pyarrow aborts Python."""
         with self._changed:
-            self._closed = True
+            self.closed.set()
             self._changed.notify_all()
-        for thread in self._threads:
-            if thread is not threading.current_thread():
-                thread.join()
-        # Tasks and their followers refer to each other, and would keep their windows until a collection.
-        unfinished = [task for _, task in self._ready]
-        self._ready = []
-        while unfinished:
-            task = unfinished.pop()
-            unfinished.extend(task.followers)
-            task.work, task.followers = None, []
-            task.error = InterruptedError("the loader was closed")
-            task.done.set()
+            while self._ready:
+                self._finish(self._ready.pop()[1], None, CancelledError())
+            threads = self._threads - {threading.current_thread()} if self._standing else set()
+        for thread in threads:
+            thread.join()
 
-    def _make_ready(self, task: Task[Any]) -> None:
-        heapq.heappush(self._ready, (task.number, task))
+    def _start_thread(self) -> None:
+        thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+        thread.start()
+        self._threads.add(thread)
+
+    def _enqueue(self, task: Task[Any], after: Iterable[Task[Any] | None]) -> None:
+        for earlier in filter(None, after):
+            if earlier.done.is_set():
+                task.error = task.error or earlier.error
+            else:
+                earlier.followers.append(task)
+                task.waits_for += 1
+        if task.waits_for:
+            return
+        if self.closed.is_set():
+            self._finish(task, None, CancelledError())
+            return
+        heapq.heappush(self._ready, (task.turn, task))
         self._changed.notify()
+        if len(self._threads) < self.size:
+            self._start_thread()
+
+    def _finish(self, task: Task[Any], value: Any, error: BaseException | None) -> None:
+        finished = [(task, value, error)]
+        while finished:
+            task, task.value, task.error = finished.pop()
+            # Tasks and their followers refer to each other, and would keep their windows until a collection.
+            followers, task.followers, task.work = task.followers, [], None
+            task.done.set()
+            for follower in followers:
+                follower.error = follower.error or task.error
+                follower.waits_for -= 1
+                if not follower.waits_for and self.closed.is_set():
+                    finished.append((follower, None, CancelledError()))
+                elif not follower.waits_for:
+                    self._enqueue(follower, ())
 
     def _run(self) -> None:
+        _of_thread.closed = self.closed
         while self._run_one():
             pass
 
     def _run_one(self) -> bool:
         with self._changed:
-            while not self._ready and not self._closed:
+            while self._standing and not self._ready and not self.closed.is_set():
                 self._changed.wait()
-            if self._closed:
+            if not self._ready:
+                if not self._standing:
+                    self._threads.discard(threading.current_thread())
                 return False
-            _, task = heapq.heappop(self._ready)
+            task = heapq.heappop(self._ready)[1]
+        value, error = None, task.error
         try:
-            if task.error is None and task.work is not None:
-                task.value = task.work()
-        except BaseException as error:
-            task.error = error
+            if error is None and task.work is not None:
+                value = task.work()
+        except BaseException as raised:
+            error = raised
         task.work = None
         with self._changed:
-            task.done.set()
-            for follower in task.followers:
-                follower.error = follower.error or task.error
-                follower.waits_for -= 1
-                if not follower.waits_for:
-                    self._make_ready(follower)
-            task.followers = []
+            if isinstance(value, Task):
+                task.work = value.take
+                self._enqueue(task, [value])
+            else:
+                self._finish(task, value, error)
         return True
+
+
+def own_pool_closed() -> threading.Event | None:
+    """What tells the current thread that its pool has closed, if it belongs to one."""
+    return getattr(_of_thread, "closed", None)

@@ -1,9 +1,9 @@
-"""Find the files, read their footers and unify their schemas."""
+"""What was scanned: the files' row groups and columns, and which rows are kept."""
 
 from gpu_loader.catalog.catalog import Catalog
-from gpu_loader.catalog.filters.fetching import Fetcher, Opened, Request
+from gpu_loader.catalog.filters.fetching import FilteringFetcher
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.schema.file_schema import Location
 from gpu_loader.catalog.schema.leaves import Leaf
 
-__all__ = ["Catalog", "Fetcher", "Leaf", "Location", "Opened", "Request", "RowGroups"]
+__all__ = ["Catalog", "FilteringFetcher", "Leaf", "Location", "RowGroups"]

@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpu_loader.catalog.groups import Ints
 from gpu_loader.catalog.inventory import FILE_ARRAYS, Inventory, Tally
-from gpu_loader.catalog.schema.file_schema import Layout, Location, Shape, Slot
+from gpu_loader.catalog.schema.file_schema import FileSchema, Location, Shape, StoredLeaf
+from gpu_loader.native.arrays import Ints
 from gpu_loader.sources.discovery import Listing
-
-__all__ = ["Archive", "Members", "inventory_members", "listing_members", "pack"]
 
 # Bytes are stored as they are, arrays as little-endian int64, schemas in Arrow's IPC form, the rest as JSON.
 Members = Mapping[str, Any]
@@ -38,7 +36,7 @@ def inventory_members(inventory: Inventory) -> Members:
     members = {name: getattr(inventory, name) for name in (*FILE_ARRAYS, "group_rows")}
     members["tallies.json"] = [{"values": each.values, "nulls": each.nulls} for each in inventory.tallies]
     for number, tally in enumerate(inventory.tallies):
-        members[f"layouts/{number}"] = pa.schema(map(_slot_field, tally.layout.slots))
+        members[f"layouts/{number}"] = pa.schema(map(_leaf_field, tally.schema.leaves))
     return members
 
 
@@ -65,7 +63,7 @@ class Archive:
 
     def inventory(self) -> Inventory:
         tallies = [
-            Tally(_decode_layout(self.raw(f"layouts/{number}")), counts["values"], counts["nulls"])
+            Tally(_decode_schema(self.raw(f"layouts/{number}")), counts["values"], counts["nulls"])
             for number, counts in enumerate(self.json("tallies.json"))
         ]
         return Inventory(**{name: self.ints(name) for name in (*FILE_ARRAYS, "group_rows")}, tallies=tallies)
@@ -79,18 +77,18 @@ def _encode(value: Any) -> bytes:
     return value if isinstance(value, bytes) else json.dumps(value).encode()
 
 
-def _slot_field(slot: Slot) -> pa.Field:
-    facts = slot.location._asdict() | slot.shape._asdict()
-    return pa.field(slot.name, facts.pop("value_type"), metadata={"slot": json.dumps(facts)})
+def _leaf_field(stored: StoredLeaf) -> pa.Field:
+    facts = stored.location._asdict() | stored.shape._asdict()
+    return pa.field(stored.name, facts.pop("value_type"), metadata={"slot": json.dumps(facts)})
 
 
 @lru_cache(maxsize=16)  # Most ranks send the same layout.
-def _decode_layout(data: bytes) -> Layout:
-    slots = []
+def _decode_schema(data: bytes) -> FileSchema:
+    leaves = []
     for field in pa.ipc.read_schema(pa.py_buffer(data)):
         facts = json.loads(field.metadata[b"slot"])
         location = Location(facts["column"], tuple(facts["path"]), facts["int96"])
-        slots.append(
-            Slot(location, Shape(field.type, facts["nesting"], facts["width"], facts["unsupported"]))
+        leaves.append(
+            StoredLeaf(location, Shape(field.type, facts["nesting"], facts["width"], facts["unsupported"]))
         )
-    return Layout(tuple(slots))
+    return FileSchema(tuple(leaves))

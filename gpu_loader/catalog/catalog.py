@@ -16,7 +16,7 @@ from gpu_loader.catalog import saving
 from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.counting import Progress, count_matches
 from gpu_loader.catalog.filters.expression import describe_expression, parse_filters
-from gpu_loader.catalog.filters.fetching import Fetcher
+from gpu_loader.catalog.filters.fetching import FilteringFetcher
 from gpu_loader.catalog.filters.selection import Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.scanning import Scan
@@ -25,9 +25,7 @@ from gpu_loader.catalog.schema.leaves import Leaf, row_bytes
 from gpu_loader.catalog.splitting import split_groups
 from gpu_loader.sources.discovery import Files
 from gpu_loader.storage.options import StoreArguments, StoreOptions
-from gpu_loader.world.rank_group import Team
-
-__all__ = ["Catalog"]
+from gpu_loader.world.rank_group import RankGroup
 
 _Path = str | os.PathLike[str]
 
@@ -65,9 +63,9 @@ class Catalog:
             progress: Called with a stage ("footers" or "filters"), the files done and their total.
             **options: For remote files: `timeout`, `retries`, `connections`, `cache_dir`, `cache_bytes`.
         """
-        team = Team.of(group)
+        ranks = RankGroup.of(group)
         return cls(
-            *Scan(files, filesystem, sort, partitioning, filters, team, progress or _quiet, options).run()
+            *Scan(files, filesystem, sort, partitioning, filters, ranks, progress or _quiet, options).run()
         )
 
     @classmethod
@@ -95,7 +93,7 @@ class Catalog:
         if filters is None:
             return self
         stages = (*self._stages, Stage.after(self.groups, parse_filters(filters)))
-        groups = count_matches(self._data_set, self.groups, stages, Team.of(group), {}, _quiet)
+        groups = count_matches(self._data_set, self.groups, stages, RankGroup.of(group), {}, _quiet)
         return Catalog(self._data_set, groups, stages)
 
     def split(self, fractions: Iterable[float], *, seed: int = 0) -> list["Catalog"]:
@@ -115,7 +113,7 @@ class Catalog:
     @cached_property
     def files(self) -> Sequence[str]:
         """The files' whole paths, without credentials."""
-        return tuple(map(self._data_set.show, range(len(self.names))))
+        return tuple(map(self._data_set.files.show, range(len(self.names))))
 
     @property
     def leaves(self) -> Mapping[str, Leaf]:
@@ -153,9 +151,9 @@ class Catalog:
     def partition_value(self, file: int, name: str) -> pa.Scalar:
         return self._data_set.partitions.value(file, name)
 
-    def fetcher(self) -> Fetcher:
-        """A reader for one pass. Close it afterwards."""
-        return Fetcher(self._data_set, self.groups, self._stages)
+    def fetcher(self) -> FilteringFetcher:
+        """What reads the files for one pass. Close it afterwards."""
+        return FilteringFetcher(self._data_set, self.groups, self._stages)
 
     def __repr__(self) -> str:
         root = self._data_set.store.show(self._data_set.listing.root)

@@ -1,21 +1,19 @@
 """The files of a data set and their columns, before any filter or split."""
 
-import posixpath
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gpu_loader.catalog.groups import Ints
 from gpu_loader.catalog.inventory import Inventory
 from gpu_loader.catalog.schema.file_schema import Location
-from gpu_loader.catalog.schema.leaves import LayoutUse, Leaf, unify
+from gpu_loader.catalog.schema.leaves import Leaf, SchemaUse, unify
+from gpu_loader.fetch import ScannedFiles
+from gpu_loader.native.arrays import Ints
 from gpu_loader.sources.discovery import Listing
 from gpu_loader.sources.hive import Partitioning, Partitions
 from gpu_loader.storage.store import Store
-
-__all__ = ["DataSet"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,16 +29,17 @@ class DataSet:
         # Another host may hold a copy of the files, with other times.
         return DataSet, (self.store, self.listing.at(self.listing.root), self.inventory, self.partitioning)
 
-    def path(self, file: int) -> str:
-        return posixpath.join(self.listing.root, self.listing.names[file])
-
-    def show(self, file: int) -> str:
-        return self.store.show(self.path(file))
+    @cached_property
+    def files(self) -> ScannedFiles:
+        listing, footers = self.listing, (self.inventory.footer_sizes, self.inventory.footer_crcs)
+        return ScannedFiles(
+            self.store, listing.root, listing.names, listing.sizes, listing.modified, *footers
+        )
 
     def locate(self, file: int, name: str) -> Location | None:
         if self.leaves[name].partition:
             return None
-        return self.inventory.tallies[int(self.inventory.layout_of[file])].layout.locations.get(name)
+        return self.inventory.tallies[int(self.inventory.layout_of[file])].schema.locations.get(name)
 
     @cached_property
     def file_rows(self) -> Ints:
@@ -53,7 +52,7 @@ class DataSet:
 
     @cached_property
     def leaves(self) -> dict[str, Leaf]:
-        leaves = unify(self._layout_uses())
+        leaves = unify(self._schema_uses())
         for key in self.partitions.values:
             stored = leaves.get(key)
             # polars and DuckDB can keep a key in the files as well, with its true type.
@@ -62,7 +61,7 @@ class DataSet:
                 leaves[key] = self._partition_leaf(key)
         return leaves
 
-    def _layout_uses(self) -> list[LayoutUse]:
+    def _schema_uses(self) -> list[SchemaUse]:
         layout_of, rows = self.inventory.layout_of, self.file_rows
         totals = np.zeros(len(self.inventory.tallies), np.int64)
         np.add.at(totals, layout_of, rows)
@@ -72,7 +71,7 @@ class DataSet:
         for file, number in zip(examples.tolist(), layout_of[examples].tolist(), strict=True):
             tally = self.inventory.tallies[number]
             uses.append(
-                LayoutUse(tally.layout, self.show(file), int(totals[number]), tally.values, tally.nulls)
+                SchemaUse(tally.schema, self.files.show(file), int(totals[number]), tally.values, tally.nulls)
             )
         return uses
 
@@ -83,7 +82,7 @@ class DataSet:
         return Leaf(
             key,
             values.type,
-            missing_in=self.show(int(lacking[0])) if len(lacking) else None,
+            missing_in=self.files.show(int(lacking[0])) if len(lacking) else None,
             partition=True,
             nulls=int(rows[null].sum()),
             values=int(rows.sum()),

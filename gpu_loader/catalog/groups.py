@@ -3,12 +3,8 @@
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-__all__ = ["Ints", "Mask", "RowGroups"]
-
-Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from gpu_loader.native.arrays import Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,33 +9,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpu_loader.catalog.groups import Ints
-from gpu_loader.catalog.schema.file_schema import Layout, Slot
+from gpu_loader.catalog.schema.file_schema import FileSchema, StoredLeaf
 from gpu_loader.errors import FileError
+from gpu_loader.native.arrays import Ints
 from gpu_loader.parquet.footer import parse_footer
 from gpu_loader.parquet.limits import MAX_ROWS
-
-__all__ = ["FILE_ARRAYS", "Inventory", "InventoryBuilder", "Tally"]
 
 FILE_ARRAYS = ("footer_sizes", "footer_crcs", "layout_of", "group_counts")
 
 
 @dataclass(eq=False)
 class Tally:
-    """A layout, with counts for each of its slots over all its files."""
+    """A schema, with counts for each of its leaves over all its files."""
 
-    layout: Layout
+    schema: FileSchema
     values: list[int]
     nulls: list[int]  # Negative if some footer does not say.
 
     @classmethod
-    def empty(cls, layout: Layout) -> "Tally":
-        return cls(layout, [0] * len(layout.slots), [0] * len(layout.slots))
+    def empty(cls, schema: FileSchema) -> "Tally":
+        return cls(schema, [0] * len(schema.leaves), [0] * len(schema.leaves))
 
     def add_group(self, group: Any, rows: int) -> None:
         # This loop is most of a scan's own time.
         values, nulls, column_at = self.values, self.nulls, group.column
-        for at, (location, shape) in enumerate(self.layout.slots):
+        for at, (location, shape) in enumerate(self.schema.leaves):
             chunk = column_at(location[0])
             values[at] += rows if shape[1] == "scalar" else chunk.num_values
             if nulls[at] >= 0:
@@ -64,14 +62,14 @@ class Inventory:
         """Join the shares of ranks, where rank r read files r, r + size, and so on."""
         size, files = len(shares), sum(len(share.layout_of) for share in shares)
         owners = np.concatenate([np.arange(rank, files, size) for rank in range(size)])
-        numbers: dict[tuple[Slot, ...], int] = {}
+        numbers: dict[tuple[StoredLeaf, ...], int] = {}
         tallies: list[Tally] = []
         arrays = {name: np.empty(files, np.int64) for name in FILE_ARRAYS}
         for rank, share in enumerate(shares):
-            renumber = [numbers.setdefault(tally.layout.slots, len(numbers)) for tally in share.tallies]
+            renumber = [numbers.setdefault(tally.schema.leaves, len(numbers)) for tally in share.tallies]
             for number, tally in zip(renumber, share.tallies, strict=True):
                 if number == len(tallies):
-                    tallies.append(Tally.empty(tally.layout))
+                    tallies.append(Tally.empty(tally.schema))
                 tallies[number].add(tally)
             for name, array in arrays.items():
                 array[rank::size] = getattr(share, name)
@@ -93,14 +91,14 @@ class InventoryBuilder:
         self._group_rows: list[int] = []
         self._rows = 0
         self._tallies: list[Tally] = []
-        self._numbers: dict[tuple[Slot, ...], int] = {}
+        self._numbers: dict[tuple[StoredLeaf, ...], int] = {}
         self._recent: list[tuple[Any, pa.Schema, int]] = []
 
     def add(self, footer: bytes, shown: str) -> None:
         reader = parse_footer(footer, shown)
         try:
             metadata = reader.metadata
-            number = self._layout_number(reader, shown)
+            number = self._schema_number(reader, shown)
             for index in range(metadata.num_row_groups):
                 self._add_group(metadata.row_group(index), self._tallies[number], index, shown)
         except (pa.ArrowException, OSError, ValueError, IndexError) as error:
@@ -125,16 +123,16 @@ class InventoryBuilder:
         if rows:
             tally.add_group(group, rows)
 
-    def _layout_number(self, reader: Any, shown: str) -> int:
+    def _schema_number(self, reader: Any, shown: str) -> int:
         # `metadata.schema` would tie the footer into a reference cycle.
         parquet_schema, arrow_schema = pq.ParquetSchema(reader.metadata), reader.schema_arrow
         for known_parquet, known_arrow, number in self._recent:
             if parquet_schema.equals(known_parquet) and arrow_schema.equals(known_arrow):
                 return number
-        layout = Layout.of(arrow_schema, parquet_schema, shown)
-        number = self._numbers.setdefault(layout.slots, len(self._numbers))
+        schema = FileSchema.of(arrow_schema, parquet_schema, shown)
+        number = self._numbers.setdefault(schema.leaves, len(self._numbers))
         if number == len(self._tallies):
-            self._tallies.append(Tally.empty(layout))
+            self._tallies.append(Tally.empty(schema))
         self._recent = [(parquet_schema, arrow_schema, number), *self._recent[:7]]
         return number
 

@@ -26,8 +26,6 @@ from gpu_loader.storage.resolve import resolve, resolve_beside
 from gpu_loader.storage.store import Store
 from gpu_loader.storage.uri import is_uri
 
-__all__ = ["load", "save"]
-
 VERSION = 1
 _HEADER = "gpu_loader-catalog.json"
 _HELD = ("first_row", "matches", "skip", "rows")

@@ -19,9 +19,7 @@ from gpu_loader.sources.hive import Partitioning
 from gpu_loader.storage.local import LocalStore
 from gpu_loader.storage.options import StoreArguments, StoreOptions
 from gpu_loader.storage.resolve import resolve
-from gpu_loader.world.rank_group import Team
-
-__all__ = ["Scan"]
+from gpu_loader.world.rank_group import RankGroup
 
 _FIRST_GUESS = 2**16
 # Remote footers are kept up to here for a filter's statistics. The rest are read a second time.
@@ -30,20 +28,20 @@ _KEPT_BYTES = 256 * 2**20
 
 @dataclass(repr=False)
 class Scan:
-    """One run of `Catalog.scan`. Whatever can fail on one rank alone happens inside `team.gather`."""
+    """One run of `Catalog.scan`. Whatever can fail on one rank alone happens inside `ranks.gather`."""
 
     files: Files
     filesystem: Any
     sort: bool
     partitioning: Any
     filters: Any
-    team: Team
+    ranks: RankGroup
     progress: Progress
     options: StoreArguments
     _footers: dict[int, bytes] = field(default_factory=dict)
 
     def run(self) -> tuple[DataSet, RowGroups, tuple[Stage, ...]]:
-        listing = self._agree_on_files(self.team.gather(self._prepare))
+        listing = self._agree_on_files(self.ranks.gather(self._prepare))
         data_set = DataSet(self._store, listing, self._read_inventory(listing), self._partitioning)
         data_set.leaves  # noqa: B018 (A bad partition key is the scan's error, not a later one.)
         groups = RowGroups.whole(data_set.inventory.group_counts, data_set.inventory.group_rows)
@@ -52,7 +50,7 @@ class Scan:
         stages = (Stage(self._expression, {}),)
         return (
             data_set,
-            count_matches(data_set, groups, stages, self.team, self._footers, self.progress),
+            count_matches(data_set, groups, stages, self.ranks, self._footers, self.progress),
             stages,
         )
 
@@ -67,15 +65,15 @@ class Scan:
             "partitioning": [self._partitioning.flavor, str(self._partitioning.types)],
             "filters": b"" if self._expression is None else encode_expression(self._expression),
         }
-        if self.team.rank == 0:
+        if self.ranks.rank == 0:
             self._listing = find_files(self._store, paths, self.sort)
             below_root = self._given[len(self._listing.root) :].strip("/")
             members["depth"] = len(below_root.split("/")) if below_root else 0
-            members |= archive.listing_members(self._listing) if self.team.size > 1 else {}
+            members |= archive.listing_members(self._listing) if self.ranks.size > 1 else {}
         return archive.pack(members)
 
     def _agree_on_files(self, payloads: list[bytes]) -> Listing:
-        if self.team.size == 1:
+        if self.ranks.size == 1:
             return self._listing
         first = archive.Archive(payloads[0])
         for rank, other in enumerate(map(archive.Archive, payloads)):
@@ -88,13 +86,13 @@ class Scan:
         return first.listing(root)
 
     def _read_inventory(self, listing: Listing) -> Inventory:
-        if self.team.size == 1:
+        if self.ranks.size == 1:
             return self._read_share(listing)
-        shares = self.team.gather(lambda: archive.pack(archive.inventory_members(self._read_share(listing))))
+        shares = self.ranks.gather(lambda: archive.pack(archive.inventory_members(self._read_share(listing))))
         return Inventory.interleave([archive.Archive(share).inventory() for share in shares])
 
     def _read_share(self, listing: Listing) -> Inventory:
-        files = range(self.team.rank, len(listing.names), self.team.size)
+        files = range(self.ranks.rank, len(listing.names), self.ranks.size)
         keep = self._expression is not None and not isinstance(self._store, LocalStore)
         builder, room = InventoryBuilder(), _KEPT_BYTES * keep
         for done, (file, path, footer) in enumerate(self._read_footers(listing, files), 1):

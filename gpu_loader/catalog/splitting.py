@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterable
 from fractions import Fraction
 from itertools import accumulate, pairwise
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 
+from gpu_loader.arguments import whole_number
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.errors import ArgumentError
-
-__all__ = ["split_groups"]
 
 _SPLIT = 0x73706C6974  # Sets this order apart from the shuffle's under the same seed.
 
@@ -20,10 +19,9 @@ def split_groups(groups: RowGroups, fractions: Iterable[float], seed: int) -> li
     """Lay the row groups end to end in seeded order, and cut at the nearest row."""
     from gpu_loader.plan.randomness import seeded_order  # numba is slow to import.
 
-    if not isinstance(seed, Integral):
-        raise ArgumentError(f"seed={seed!r} must be an int")
+    seed = whole_number("seed", seed, None, None, kind="an int", bools=True)
     bounds = _bounds(fractions, int(groups.rows.sum()))
-    order = seeded_order(len(groups), _SPLIT, int(seed))
+    order = seeded_order(len(groups), _SPLIT, seed)
     starts = np.empty(len(groups), np.int64)
     starts[order] = np.cumsum(groups.rows[order]) - groups.rows[order]
     parts = []

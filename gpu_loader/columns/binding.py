@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gpu_loader.catalog import Leaf
 from gpu_loader.columns.dtypes import FLOATS, decoded_dtype, default_dtype, fits, is_text, raw_scalar
-from gpu_loader.columns.layout import Feature, Form
+from gpu_loader.columns.layout import BoundColumn, Form
 from gpu_loader.columns.specs import Column, Fill
 from gpu_loader.errors import ColumnError
 from gpu_loader.native.hashing import hash_id
@@ -52,9 +52,9 @@ def natural_dtype(spec: Column, leaf: Leaf) -> str:
     return default
 
 
-def resolve_feature(
+def bind_column(
     name: str, spec: Column, leaf: Leaf, *, dtype: str | None = None, in_keyed: bool = False
-) -> Feature:
+) -> BoundColumn:
     _check_readable(spec, leaf)
     _check_options(spec, leaf)
     dtype = dtype or natural_dtype(spec, leaf)
@@ -68,7 +68,9 @@ def resolve_feature(
     form: Form = "raw" if spec.raw else "ragged" if ragged else "dense"
     mask_name = f"{spec.name if in_keyed else name}__valid" if spec.mask else None
     fill = _raw_fill(spec, leaf) if spec.raw else _output_fill(spec, leaf, dtype)
-    return Feature(name, spec, leaf, "partition" if leaf.partition else "file", form, dtype, fill, mask_name)
+    return BoundColumn(
+        name, spec, leaf, "partition" if leaf.partition else "file", form, dtype, fill, mask_name
+    )
 
 
 def _check_readable(spec: Column, leaf: Leaf) -> None:

@@ -4,14 +4,35 @@
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_loader.columns.dtypes import FLOATS, integer_range, storage
-from gpu_loader.columns.layout import Feature
-from gpu_loader.engines.protocol import Array, Decoded
+from gpu_loader.columns.layout import BoundColumn
 from gpu_loader.errors import DataError
+
+Array = Any
+"""A numpy array from the arrow engine, or a CuPy array from the cudf engine."""
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """One column of some rows. The arrays are the receiver's own, and no two results share one.
+
+    `values` has the column's `decoded_dtype`: strings are hashed, times are counted in the column's unit
+    and decimals are float64. A list's elements lie end to end; a fixed-size list has `width` of them in
+    every row, null or not. A raw column has a pyarrow array of its `raw_type` in `values`, and no more.
+    """
+
+    values: Array
+    valid: Array | None = None
+    """For each value; None where none is null. What `values` holds at a null is undefined."""
+    offsets: Array | None = None
+    """For lists that vary in length, from 0. A null list is empty."""
+    row_valid: Array | None = None
+    """For each row of a list column; None where none is null."""
 
 
 class Lists(NamedTuple):
@@ -21,62 +42,62 @@ class Lists(NamedTuple):
     offsets: Array
 
 
-def convert(feature: Feature, decoded: Decoded, xp: Any = np) -> list[Any]:
-    """One array, or `Lists`, for each of `feature.parts`."""
-    if feature.form == "raw":
+def convert(column: BoundColumn, decoded: Decoded, xp: Any = np) -> list[Any]:
+    """One array, or `Lists`, for each of `column.arrays`."""
+    if column.form == "raw":
         return [decoded.values]
-    nesting, width = feature.leaf.nesting, feature.leaf.width
+    nesting, width = column.leaf.nesting, column.leaf.width
     rows = len(decoded.values) // width if decoded.offsets is None else len(decoded.offsets) - 1
-    if _is_cut(feature):
-        decoded = _cut(feature, decoded, xp)
-    values = convert_values(feature, decoded.values, decoded.valid, xp)
+    if _is_cut(column):
+        decoded = _cut(column, decoded, xp)
+    values = convert_values(column, decoded.values, decoded.valid, xp)
     parts: list[Any]
     if decoded.offsets is None:
         parts = [values.reshape(rows, width) if nesting == "fixed" else values]
-    elif feature.form == "ragged":
+    elif column.form == "ragged":
         parts = [Lists(values, decoded.offsets)]
     else:
-        parts = _pad(feature, values, xp.diff(decoded.offsets).astype("int32"), xp)
-    if feature.mask_name:
+        parts = _pad(column, values, xp.diff(decoded.offsets).astype("int32"), xp)
+    if column.mask_name:
         valid = decoded.valid if nesting == "scalar" else decoded.row_valid
         parts.append(xp.ones(rows, "bool") if valid is None else valid)
     return parts
 
 
-def zeroes_nulls(feature: Feature, decoded: Decoded) -> bool:
+def zeroes_nulls(column: BoundColumn, decoded: Decoded) -> bool:
     """Whether nulls here become zeros that the caller has not asked for, and cannot tell from real ones."""
-    spec, leaf = feature.spec, feature.leaf
-    if decoded.valid is None or feature.fill is not None or feature.decoded_dtype in FLOATS:
+    spec, leaf = column.spec, column.leaf
+    if decoded.valid is None or column.fill is not None or column.decoded_dtype in FLOATS:
         return False
-    if leaf.nesting == "fixed" and decoded.row_valid is not None and (spec.mask or _is_cut(feature)):
+    if leaf.nesting == "fixed" and decoded.row_valid is not None and (spec.mask or _is_cut(column)):
         # A null row shows as such, so only the nulls inside other rows count.
         return int(decoded.valid.sum()) < int(decoded.row_valid.sum()) * leaf.width
     return not (spec.mask and leaf.nesting == "scalar")
 
 
-def convert_values(feature: Feature, values: Array, valid: Array | None, xp: Any = np) -> Array:
+def convert_values(column: BoundColumn, values: Array, valid: Array | None, xp: Any = np) -> Array:
     """Fold, fill and cast, value by value."""
-    spec = feature.spec
-    if valid is None and not spec.buckets and feature.decoded_dtype == feature.dtype:
+    spec = column.spec
+    if valid is None and not spec.buckets and column.decoded_dtype == column.dtype:
         return values
-    if values.dtype == np.uint64 and (spec.buckets or feature.dtype == "int64"):
+    if values.dtype == np.uint64 and (spec.buckets or column.dtype == "int64"):
         values = values.view("int64")
     if spec.buckets:
         narrow = spec.buckets < 2**31 and np.can_cast(values.dtype, "int32")
         values = _fold(values.astype("int32" if narrow else "int64", copy=False), spec.buckets - spec.reserve)
         if spec.reserve:
             values += spec.reserve
-        if feature.dtype not in FLOATS:  # The buckets were checked against the type.
-            values = values.astype(feature.dtype, copy=False)
+        if column.dtype not in FLOATS:  # The buckets were checked against the type.
+            values = values.astype(column.dtype, copy=False)
     if valid is None:
-        return _cast(values, feature, xp)
-    if feature.fill is None:
+        return _cast(values, column, xp)
+    if column.fill is None:
         default = math.nan if values.dtype.kind == "f" else 0
-        return _cast(_replace(values, valid, default), feature, xp)
-    if values.dtype.name != feature.dtype:
+        return _cast(_replace(values, valid, default), column, xp)
+    if values.dtype.name != column.dtype:
         # What lies under a null must not fail the cast, and the fill may fit the output type alone.
-        values = _cast(_replace(values, valid, 0), feature, xp)
-    return _replace(values, valid, _as_output(feature.fill, feature.dtype))
+        values = _cast(_replace(values, valid, 0), column, xp)
+    return _replace(values, valid, _as_output(column.fill, column.dtype))
 
 
 def _fold(ids: Array, modulus: int) -> Array:
@@ -96,8 +117,8 @@ def _as_output(number: Any, dtype: str) -> Any:
     return _to_bfloat16(np.array([number], "float64"), np)[0] if dtype == "bfloat16" else number
 
 
-def _cast(values: Array, feature: Feature, xp: Any) -> Array:
-    dtype = feature.dtype
+def _cast(values: Array, column: BoundColumn, xp: Any) -> Array:
+    dtype = column.dtype
     if dtype != "bfloat16" and np.can_cast(values.dtype, dtype, "safe"):
         return values.astype(dtype, copy=False)
     if dtype in FLOATS:
@@ -124,7 +145,7 @@ def _cast(values: Array, feature: Feature, xp: Any) -> Array:
         fix = "pass a dtype= that holds it"
         if math.isnan(value):
             fix = "keep it a float, or if it is a null and not a stored NaN, pass fill="
-        raise DataError(f"column {feature.leaf.name!r} holds {value}, which {dtype} cannot keep; {fix}")
+        raise DataError(f"column {column.leaf.name!r} holds {value}, which {dtype} cannot keep; {fix}")
     return result
 
 
@@ -136,13 +157,13 @@ def _to_bfloat16(values: Array, xp: Any) -> Array:
     return xp.where(xp.isnan(floats), np.uint32(0x7FC0), rounded).astype("uint16").view("int16")
 
 
-def _is_cut(feature: Feature) -> bool:
-    return bool(feature.spec.length) or (feature.form == "ragged" and feature.leaf.nesting == "fixed")
+def _is_cut(column: BoundColumn) -> bool:
+    return bool(column.spec.length) or (column.form == "ragged" and column.leaf.nesting == "fixed")
 
 
-def _cut(feature: Feature, decoded: Decoded, xp: Any) -> Decoded:
+def _cut(column: BoundColumn, decoded: Decoded, xp: Any) -> Decoded:
     """Lists of at most `length` elements. What is cut off is never converted, so it cannot fail a cast."""
-    spec, width = feature.spec, feature.leaf.width
+    spec, width = column.spec, column.leaf.width
     if decoded.offsets is None:
         starts = xp.arange(0, len(decoded.values), width)
         present = xp.ones(len(starts), "bool") if decoded.row_valid is None else decoded.row_valid
@@ -168,10 +189,10 @@ def _cut(feature: Feature, decoded: Decoded, xp: Any) -> Decoded:
     return Decoded(decoded.values[chosen], valid, offsets, decoded.row_valid)
 
 
-def _pad(feature: Feature, values: Array, lengths: Array, xp: Any) -> list[Any]:
-    spec = feature.spec
+def _pad(column: BoundColumn, values: Array, lengths: Array, xp: Any) -> list[Any]:
+    spec = column.spec
     places = xp.arange(spec.length, dtype="int32")
     inside = (places[::-1] if spec.pad == "left" else places) < lengths[:, None]
-    padded = xp.full(inside.shape, _as_output(spec.pad_value, feature.dtype), storage(feature.dtype))
+    padded = xp.full(inside.shape, _as_output(spec.pad_value, column.dtype), storage(column.dtype))
     padded[inside] = values
     return [padded, lengths]

@@ -16,18 +16,20 @@ PADDING = "__padding"
 Form = Literal["dense", "ragged", "raw"]
 
 
-class Part(NamedTuple):
-    """One array of a window. `shape` is that of a row, and `dtype` an Arrow type for a raw part."""
+class ArraySpec(NamedTuple):
+    """One array of a window or a batch. `shape` is that of a row, and a raw array has an Arrow `dtype`."""
 
     name: str
     form: Form
     dtype: str | pa.DataType
     shape: tuple[int, ...] = ()
+    keys: tuple[str, ...] = ()
+    """The columns of a `Keyed`, in order."""
 
 
 @dataclass(frozen=True, eq=False)
-class Feature:
-    """One column's way from the files to an output."""
+class BoundColumn:
+    """A `Column`, bound to the leaf that it names: its way from the files to an output."""
 
     name: str
     spec: Column
@@ -57,76 +59,67 @@ class Feature:
         return pa.list_(self.leaf.value_type, self.leaf.width if self.leaf.nesting == "fixed" else -1)
 
     @cached_property
-    def parts(self) -> tuple[Part, ...]:
+    def arrays(self) -> tuple[ArraySpec, ...]:
         """The values first, then the lengths and the mask where there are any."""
         if self.form == "raw":
-            return (Part(self.name, "raw", self.raw_type),)
+            return (ArraySpec(self.name, "raw", self.raw_type),)
         if self.form == "dense" and self.spec.length:
-            parts = [Part(self.name, "dense", self.dtype, (self.spec.length,))]
-            parts.append(Part(f"{self.name}__lengths", "dense", "int32"))
+            arrays = [ArraySpec(self.name, "dense", self.dtype, (self.spec.length,))]
+            arrays.append(ArraySpec(f"{self.name}__lengths", "dense", "int32"))
         else:
             fixed = self.form == "dense" and self.leaf.nesting == "fixed"
-            parts = [Part(self.name, self.form, self.dtype, (self.leaf.width,) if fixed else ())]
-        return (*parts, Part(self.mask_name, "dense", "bool")) if self.mask_name else tuple(parts)
+            arrays = [ArraySpec(self.name, self.form, self.dtype, (self.leaf.width,) if fixed else ())]
+        return (*arrays, ArraySpec(self.mask_name, "dense", "bool")) if self.mask_name else tuple(arrays)
 
 
 @dataclass(frozen=True)
-class Field:
-    """One entry of `columns=`."""
+class BoundSpec:
+    """One entry of `columns=`, with its columns bound."""
 
     name: str
     kind: Literal["column", "stack", "keyed"]
-    features: tuple[Feature, ...]
+    columns: tuple[BoundColumn, ...]
 
     @cached_property
-    def parts(self) -> tuple[Part, ...]:
+    def arrays(self) -> tuple[ArraySpec, ...]:
         if self.kind != "stack":
-            return tuple(part for feature in self.features for part in feature.parts)
-        stacked = Part(self.name, "dense", self.features[0].dtype, (len(self.features),))
-        return (stacked, *(part for feature in self.features for part in feature.parts[1:]))
-
-
-class Entry(NamedTuple):
-    """One key of a batch. In `shape`, None stands for a size that follows the batch."""
-
-    name: str
-    dtype: str | pa.DataType
-    shape: tuple[int | None, ...]
-    keys: tuple[str, ...] = ()
+            return tuple(array for column in self.columns for array in column.arrays)
+        stacked = ArraySpec(self.name, "dense", self.columns[0].dtype, (len(self.columns),))
+        return (stacked, *(array for column in self.columns for array in column.arrays[1:]))
 
 
 @dataclass(frozen=True)
-class Layout:
+class BatchLayout:
     """All of a loader's outputs."""
 
-    fields: tuple[Field, ...]
+    specs: tuple[BoundSpec, ...]
     padded: bool
 
     @cached_property
-    def features(self) -> tuple[Feature, ...]:
-        return tuple(feature for field in self.fields for feature in field.features)
+    def columns(self) -> tuple[BoundColumn, ...]:
+        return tuple(column for spec in self.specs for column in spec.columns)
 
     @cached_property
-    def parts(self) -> dict[str, Part]:
-        return {part.name: part for field in self.fields for part in field.parts}
+    def window_arrays(self) -> dict[str, ArraySpec]:
+        return {array.name: array for spec in self.specs for array in spec.arrays}
 
     @cached_property
-    def entries(self) -> tuple[Entry, ...]:
-        entries = [entry for field in self.fields for entry in _entries(field)]
-        return (*entries, Entry(PADDING, "bool", (None,))) if self.padded else tuple(entries)
+    def batch_arrays(self) -> tuple[ArraySpec, ...]:
+        arrays = [array for spec in self.specs for array in _in_batch(spec)]
+        return (*arrays, ArraySpec(PADDING, "dense", "bool")) if self.padded else tuple(arrays)
 
 
-def _entries(field: Field) -> list[Entry]:
-    entries, parts = [], field.parts
-    if field.kind == "keyed":
-        keys = tuple(feature.spec.name for feature in field.features)
-        entries.append(Entry(f"{field.name}__values", field.features[0].dtype, (None,), keys))
-        entries.append(Entry(f"{field.name}__lengths", "int32", (None,), keys))
-        parts = tuple(part for feature in field.features for part in feature.parts[1:])
-    for part in parts:
-        if part.form == "ragged":
-            entries.append(Entry(f"{part.name}__values", part.dtype, (None,)))
-            entries.append(Entry(f"{part.name}__offsets", "int32", (None,)))
+def _in_batch(spec: BoundSpec) -> list[ArraySpec]:
+    found, arrays = [], spec.arrays
+    if spec.kind == "keyed":
+        keys = tuple(column.spec.name for column in spec.columns)
+        found.append(ArraySpec(f"{spec.name}__values", "dense", spec.columns[0].dtype, (), keys))
+        found.append(ArraySpec(f"{spec.name}__lengths", "dense", "int32", (), keys))
+        arrays = tuple(array for column in spec.columns for array in column.arrays[1:])
+    for array in arrays:
+        if array.form == "ragged":
+            found.append(ArraySpec(f"{array.name}__values", "dense", array.dtype))
+            found.append(ArraySpec(f"{array.name}__offsets", "dense", "int32"))
         else:
-            entries.append(Entry(part.name, part.dtype, (None, *part.shape)))
-    return entries
+            found.append(array)
+    return found

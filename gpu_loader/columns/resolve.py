@@ -1,4 +1,4 @@
-"""Turn `columns=` and `label=` into a `Layout`."""
+"""Turn `columns=` and `label=` into a `BatchLayout`."""
 
 import re
 import warnings
@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_loader.catalog import Leaf
-from gpu_loader.columns.binding import find_leaf, natural_dtype, resolve_feature, struct_leaves
+from gpu_loader.columns.binding import bind_column, find_leaf, natural_dtype, struct_leaves
 from gpu_loader.columns.dtypes import FLOATS
-from gpu_loader.columns.layout import ROW_INDEX, Field, Layout
+from gpu_loader.columns.layout import ROW_INDEX, BatchLayout, BoundSpec
 from gpu_loader.columns.specs import Column, Columns, Keyed, Stack, as_column, ordered
 from gpu_loader.errors import ArgumentError, ColumnError, LoaderWarning
 
@@ -29,23 +29,25 @@ def resolve_layout(
     row_index: bool = False,
     pad_last: bool = False,
     has_transform: bool = False,
-) -> Layout:
+) -> BatchLayout:
     """Raises `ColumnError` for anything that the schema alone shows to be wrong."""
     named = _all_columns(leaves) if columns is None else _named(columns)
-    fields = [field for name, spec in named for field in _fields(name, spec, leaves)]
+    specs = [each for name, spec in named for each in _bind(name, spec, leaves)]
     if row_index:
         leaf = Leaf(ROW_INDEX, pa.int64(), "scalar", 1)
-        feature = replace(resolve_feature(ROW_INDEX, Column(ROW_INDEX), leaf), origin="row")
-        fields.append(Field(ROW_INDEX, "column", (feature,)))
+        column = replace(bind_column(ROW_INDEX, Column(ROW_INDEX), leaf), origin="row")
+        specs.append(BoundSpec(ROW_INDEX, "column", (column,)))
     for label in labels:
-        taken = {field.name for field in fields} | {e.name for e in Layout(tuple(fields), pad_last).entries}
+        taken = {each.name for each in specs} | {
+            e.name for e in BatchLayout(tuple(specs), pad_last).batch_arrays
+        }
         # A transform may make the label itself.
         if label not in taken and (label in leaves or not has_transform):
-            feature = resolve_feature(label, Column(label), find_leaf(label, leaves))
-            fields.append(Field(label, "column", (feature,)))
-    if not fields:
+            column = bind_column(label, Column(label), find_leaf(label, leaves))
+            specs.append(BoundSpec(label, "column", (column,)))
+    if not specs:
         raise ArgumentError("columns= is empty; name at least one column, or leave it out to get them all")
-    layout = Layout(tuple(fields), pad_last)
+    layout = BatchLayout(tuple(specs), pad_last)
     _check_names(layout, () if has_transform else labels)
     return layout
 
@@ -85,7 +87,7 @@ def _named(columns: Columns) -> Sequence[tuple[str, Column | Stack | Keyed]]:
     return [(column.name, column) for column in map(as_column, specs)]
 
 
-def _fields(name: str, spec: Column | Stack | Keyed, leaves: Leaves) -> Iterator[Field]:
+def _bind(name: str, spec: Column | Stack | Keyed, leaves: Leaves) -> Iterator[BoundSpec]:
     if isinstance(spec, Stack):
         yield _stack(name, spec, leaves)
     elif isinstance(spec, Keyed):
@@ -93,31 +95,31 @@ def _fields(name: str, spec: Column | Stack | Keyed, leaves: Leaves) -> Iterator
     else:
         for source in struct_leaves(spec.name, leaves) or [spec.name]:
             output = name + source.removeprefix(spec.name)
-            feature = resolve_feature(output, replace(spec, name=source), find_leaf(source, leaves))
-            yield Field(output, "column", (feature,))
+            column = bind_column(output, replace(spec, name=source), find_leaf(source, leaves))
+            yield BoundSpec(output, "column", (column,))
 
 
-def _stack(name: str, stack: Stack, leaves: Leaves) -> Field:
-    features = []
+def _stack(name: str, stack: Stack, leaves: Leaves) -> BoundSpec:
+    bound = []
     for member in map(as_column, stack.columns):
         leaf = find_leaf(member.name, leaves)
         if stack.dtype and member.dtype not in (None, stack.dtype):
             raise ColumnError(f"Stack {name!r} is {stack.dtype}, and holds {member!r}; keep one dtype=")
         spec = replace(member, fill=stack.fill) if member.fill is None else member
-        features.append(resolve_feature(member.name, spec, leaf, dtype=stack.dtype))
+        bound.append(bind_column(member.name, spec, leaf, dtype=stack.dtype))
         if leaf.nesting != "scalar":
             raise ColumnError(
                 f"Stack {name!r} takes scalars, and {leaf.name!r} is a list; give it its own name"
             )
-        if features[-1].dtype != features[0].dtype:
+        if bound[-1].dtype != bound[0].dtype:
             raise ColumnError(
-                f"Stack {name!r} mixes {features[0].name!r} ({features[0].dtype}) with {member.name!r} "
-                f"({features[-1].dtype}); choose one type with Stack(..., dtype=)"
+                f"Stack {name!r} mixes {bound[0].name!r} ({bound[0].dtype}) with {member.name!r} "
+                f"({bound[-1].dtype}); choose one type with Stack(..., dtype=)"
             )
-    return Field(name, "stack", tuple(features))
+    return BoundSpec(name, "stack", tuple(bound))
 
 
-def _keyed(name: str, keyed: Keyed, leaves: Leaves) -> Field:
+def _keyed(name: str, keyed: Keyed, leaves: Leaves) -> BoundSpec:
     members = [(spec, find_leaf(spec.name, leaves)) for spec in map(as_column, keyed.columns)]
     for spec, _ in members:
         if spec.pad != "right" or spec.pad_value != 0:
@@ -129,10 +131,8 @@ def _keyed(name: str, keyed: Keyed, leaves: Leaves) -> Field:
             raise ColumnError(f"Keyed {name!r} has the key {key!r} {count} times; list it once")
     dtype = _keyed_dtype(name, members)
     # The members are joined batch by batch, so their parts carry names that no output can have.
-    features = (
-        resolve_feature(f"{name}\0{s.name}", s, leaf, dtype=dtype, in_keyed=True) for s, leaf in members
-    )
-    return Field(name, "keyed", tuple(features))
+    bound = (bind_column(f"{name}\0{s.name}", s, leaf, dtype=dtype, in_keyed=True) for s, leaf in members)
+    return BoundSpec(name, "keyed", tuple(bound))
 
 
 def _keyed_dtype(name: str, members: Sequence[tuple[Column, Leaf]]) -> str:
@@ -149,9 +149,9 @@ def _keyed_dtype(name: str, members: Sequence[tuple[Column, Leaf]]) -> str:
     return dtype
 
 
-def _check_names(layout: Layout, labels: Sequence[str]) -> None:
-    outputs = [entry.name for entry in layout.entries]
-    for names in (outputs, [part.name for field in layout.fields for part in field.parts]):
+def _check_names(layout: BatchLayout, labels: Sequence[str]) -> None:
+    outputs = [entry.name for entry in layout.batch_arrays]
+    for names in (outputs, [part.name for each in layout.specs for part in each.arrays]):
         for name, count in Counter(names).items():
             if count > 1:
                 raise ColumnError(
@@ -161,7 +161,7 @@ def _check_names(layout: Layout, labels: Sequence[str]) -> None:
         if label in outputs:
             continue
         halves = [name for name in outputs if name.rpartition("__")[0] == label]
-        keyed = any(field.name == label and field.kind == "keyed" for field in layout.fields)
+        keyed = any(each.name == label and each.kind == "keyed" for each in layout.specs)
         pad = "" if keyed else f"pad it with Column({label!r}, length=), or "
         raise ColumnError(
             f"label {label!r} is a list, so not one tensor; {pad}pass label={halves} with it in columns="

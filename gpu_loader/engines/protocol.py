@@ -1,52 +1,97 @@
-"""What the pipeline asks of an engine."""
+"""All that `windows/` knows of an engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from gpu_loader.columns.layout import Feature
-from gpu_loader.plan.windows import Piece
+import numpy as np
+from numpy.typing import NDArray
 
-Array = Any
-"""A numpy array from the arrow engine, or a CuPy array from the cudf engine."""
+from gpu_loader.catalog import Catalog, FilteringFetcher
+from gpu_loader.columns.layout import BatchLayout
+from gpu_loader.errors import DeviceError
+from gpu_loader.plan.windows import Piece, Window
+from gpu_loader.threads import Task, ThreadPool
+
+if TYPE_CHECKING:
+    import torch
+
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Decoded:
-    """One column of some rows. The arrays are the receiver's own, and no two results share one.
+class PassContext:
+    """What every engine of one pass works with."""
 
-    `values` has the feature's `decoded_dtype`: strings are hashed, times are counted in the feature's unit
-    and decimals are float64. A list's elements lie end to end; a fixed-size list has `width` of them in
-    every row, null or not. A raw feature has a pyarrow array of its `raw_type` in `values`, and no more.
+    catalog: Catalog
+    layout: BatchLayout
+    buffer: int
+    threads: ThreadPool
+    fetcher: FilteringFetcher
+
+    def is_huge(self, piece: Piece) -> bool:
+        """Whether the piece's row group is too large to decode whole."""
+        return bool(self.catalog.groups.stored[piece.group] > self.buffer)
+
+
+class DecodedWindow(NamedTuple):
+    """A window's rows as flat arrays, which are the receiver's own."""
+
+    arrays: dict[str, Any]
+    """For each of `layout.window_arrays`: an array, `Lists`, or a pyarrow chunked array for a raw column.
+
+    Arrays on the host are numpy's, and those on a device are torch's.
     """
-
-    values: Array
-    valid: Array | None = None
-    """For each value; None where none is null. What `values` holds at a null is undefined."""
-    offsets: Array | None = None
-    """For lists that vary in length, from 0. A null list is empty."""
-    row_valid: Array | None = None
-    """For each row of a list column; None where none is null."""
+    nbytes: int
+    """The compressed bytes behind them."""
+    zeroed: frozenset[str]
+    """Columns whose nulls became zeros without the caller's say."""
 
 
-class Span(Protocol):
-    """Adjacent pieces of a window, ready to be decoded from any thread."""
+class Decoding(Protocol):
+    """One window whose bytes are on their way."""
 
-    @property
-    def streamed(self) -> bool:
-        """Whether this is a slice of a huge row group. Each column's slices must be decoded in order."""
-
-    @property
-    def nbytes(self) -> int:
-        """The compressed bytes behind what was decoded."""
-
-    def decode(self, features: Sequence[Feature]) -> list[Decoded]: ...
+    def submit(self) -> Task[DecodedWindow]:
+        """Queue the decoding. Called once."""
 
 
 class Engine(Protocol):
-    """Reads one share's pieces."""
+    """Decodes the windows of one share. They are opened, and submitted, in the share's order."""
 
-    def open(self, pieces: Sequence[Piece]) -> Span:
-        """Start fetching, without blocking. A slice of a huge row group is opened alone."""
+    def open(self, window: Window) -> Decoding:
+        """Start fetching, without blocking. Only an engine on the host is given windows to permute."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Called once the threads have stopped."""
+
+
+class DeviceStream(Protocol):
+    """The stream on which an engine that decodes on the device must do all its work."""
+
+    device: "torch.device"
+
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+    def working(self) -> AbstractContextManager[None]: ...
+
+    def visiting(self) -> AbstractContextManager[Any]: ...
+
+    def upload(self, tensor: "torch.Tensor") -> "torch.Tensor": ...
+
+    def release_cached_memory(self) -> None: ...
+
+
+class EngineFailure(DeviceError):
+    """An engine on the device has failed where the one on the host does not."""
+
+
+@contextmanager
+def memory_named(buffer: int) -> Iterator[None]:
+    """Say what to change when the windows do not fit."""
+    try:
+        yield
+    except MemoryError as error:
+        raise DeviceError(
+            f"out of memory for windows of {buffer} rows; lower shuffle_buffer, or choose fewer columns"
+        ) from error

@@ -9,9 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpu_loader.catalog import Catalog, Fetcher, Opened, Request
-from gpu_loader.columns.layout import Feature
+from gpu_loader.catalog import Catalog, FilteringFetcher
+from gpu_loader.columns.layout import BoundColumn
+from gpu_loader.engines.protocol import PassContext
 from gpu_loader.errors import FileError, LoaderError
+from gpu_loader.fetch import ChunkRequest
+from gpu_loader.parquet.opening import Opened
 from gpu_loader.plan.windows import Piece
 
 
@@ -24,10 +27,12 @@ class Selection:
     mask: NDArray[np.bool_] | None = None
 
 
-class Source:
+class FetchedGroups:
     """Row groups of one file, fetched together."""
 
-    def __init__(self, catalog: Catalog, fetcher: Fetcher, groups: Sequence[int], request: Request) -> None:
+    def __init__(
+        self, catalog: Catalog, fetcher: FilteringFetcher, groups: Sequence[int], request: ChunkRequest
+    ) -> None:
         self.groups = groups
         """Indices into `catalog.groups`."""
         self.file = int(catalog.groups.file[groups[0]])
@@ -69,10 +74,12 @@ class Source:
         )
 
 
-class Read:
+class RowRead:
     """Whole row groups of one file, or some rows of one row group."""
 
-    def __init__(self, catalog: Catalog, source: Source, pieces: Sequence[Piece], streamed: bool) -> None:
+    def __init__(
+        self, catalog: Catalog, source: FetchedGroups, pieces: Sequence[Piece], streamed: bool
+    ) -> None:
         self.source, self.streamed = source, streamed
         self.rows = sum(piece.rows for piece in pieces)
         self.whole = self.rows == source.stored_rows
@@ -115,24 +122,20 @@ class Read:
         return rows + (kept.start + int(first_row[self._piece.group]))
 
 
-class Reads:
+class ReadPlanner:
     """Turns one share's pieces into reads, in order, and starts their fetches."""
 
-    def __init__(self, catalog: Catalog, fetcher: Fetcher, features: Sequence[Feature], buffer: int) -> None:
-        self._catalog, self._fetcher, self._buffer = catalog, fetcher, buffer
-        self._names = list(
-            dict.fromkeys(feature.leaf.name for feature in features if feature.origin == "file")
-        )
-        self._unfinished: Source | None = None
+    def __init__(self, context: PassContext, columns: Sequence[BoundColumn]) -> None:
+        self._catalog, self._fetcher, self._is_huge = context.catalog, context.fetcher, context.is_huge
+        self._names = list(dict.fromkeys(column.leaf.name for column in columns if column.origin == "file"))
+        self._unfinished: FetchedGroups | None = None
 
-    def plan(self, pieces: Sequence[Piece]) -> list[Read]:
+    def plan(self, pieces: Sequence[Piece]) -> list[RowRead]:
         groups = self._catalog.groups
         runs: list[list[Piece]] = []
         joins_file = None
         for piece in pieces:
-            whole = piece.rows == groups.stored[piece.group] and not is_huge(
-                self._catalog, piece, self._buffer
-            )
+            whole = piece.rows == groups.stored[piece.group] and not self._is_huge(piece)
             if whole and groups.file[piece.group] == joins_file:
                 runs[-1].append(piece)
             else:
@@ -140,24 +143,37 @@ class Reads:
             joins_file = groups.file[piece.group] if whole else None
         return [self._read(run) for run in runs]
 
-    def _read(self, pieces: list[Piece]) -> Read:
+    def _read(self, pieces: list[Piece]) -> RowRead:
         catalog, groups = self._catalog, [piece.group for piece in pieces]
-        streamed = is_huge(catalog, pieces[0], self._buffer)
+        streamed = self._is_huge(pieces[0])
         source = self._unfinished
         if source is None or source.groups != groups:
             file = int(catalog.groups.file[groups[0]])
-            columns = sorted(found.column for name in self._names if (found := catalog.locate(file, name)))
+            numbers = sorted(found.column for name in self._names if (found := catalog.locate(file, name)))
             in_file = catalog.groups.index[groups].tolist()
-            request = self._fetcher.request(file, in_file, columns, stream=streamed)
-            source = Source(catalog, self._fetcher, groups, request)
+            request = self._fetcher.request(file, in_file, numbers, stream=streamed)
+            source = FetchedGroups(catalog, self._fetcher, groups, request)
         # The next piece of this row group shares its fetch and its filter.
         self._unfinished = source if pieces[-1].stop < catalog.groups.rows[groups[-1]] else None
-        return Read(catalog, source, pieces, streamed)
+        return RowRead(catalog, source, pieces, streamed)
 
 
-def is_huge(catalog: Catalog, piece: Piece, buffer: int) -> bool:
-    """Whether the piece's row group is too large to decode whole."""
-    return bool(catalog.groups.stored[piece.group] > buffer)
+def split_runs(context: PassContext, pieces: Sequence[Piece], run_rows: int) -> list[range]:
+    """Runs of adjacent pieces to decode together. A large piece, or a slice of a huge row group, is alone."""
+    runs: list[range] = []
+    room = 0
+    for at, piece in enumerate(pieces):
+        alone = 2 * piece.rows >= run_rows or context.is_huge(piece)
+        if alone or piece.rows > room:
+            runs.append(range(at, at))
+            room = 0 if alone else run_rows
+        runs[-1] = range(runs[-1].start, at + 1)
+        room -= piece.rows
+    return runs
+
+
+def name_group(catalog: Catalog, group: int) -> str:
+    return f"{catalog.files[int(catalog.groups.file[group])]}, row group {catalog.groups.index[group]}"
 
 
 def _nth_true(mask: NDArray[np.bool_], number: int) -> int:

@@ -1,1 +1,16 @@
 """The bytes that a pass reads, from local or remote files that must not have changed since the scan."""
+
+from gpu_loader.fetch.fetcher import ChunkRequest, Fetcher
+from gpu_loader.fetch.files import ScannedFiles
+from gpu_loader.fetch.local import LocalFetcher
+from gpu_loader.fetch.remote import RemoteFetcher
+from gpu_loader.storage.remote import RemoteStore
+
+__all__ = ["ChunkRequest", "Fetcher", "ScannedFiles", "open_fetcher"]
+
+
+def open_fetcher(files: ScannedFiles, footers: dict[int, bytes]) -> Fetcher:
+    """The fetcher that suits the store. `footers` are those that need no second download."""
+    if isinstance(files.store, RemoteStore):
+        return RemoteFetcher(files, files.store, footers)
+    return LocalFetcher(files)

@@ -7,21 +7,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.errors import FileError
-from gpu_loader.fetch.fetcher import Opened, chunk_ranges
-from gpu_loader.fetch.footers import Footer, FooterCache, changed, check_size, verify
+from gpu_loader.fetch.files import ScannedFiles
+from gpu_loader.fetch.footers import Footer, FooterCache
+from gpu_loader.parquet.footer import chunk_ranges
+from gpu_loader.parquet.opening import Opened
 from gpu_loader.storage.local import unreadable
 
-__all__ = ["LocalReader"]
 
-
-class LocalReader:
+class LocalFetcher:
     """Opens files without a memory map, which would turn a truncated file into SIGBUS."""
 
-    def __init__(self, data_set: DataSet) -> None:
-        self._data_set = data_set
-        self._footers = FooterCache()
+    def __init__(self, files: ScannedFiles) -> None:
+        self._files = files
+        self._footers: FooterCache[Footer] = FooterCache()
         self._closed = False
 
     def request(
@@ -39,7 +38,7 @@ class LocalReader:
 
     @contextmanager
     def open(self, file: int) -> Iterator[Opened]:
-        path = self._data_set.path(file)
+        path = self._files.path(file)
         if self._closed:
             raise FileError(f"cannot read {path}: the loader was closed")
         try:
@@ -60,30 +59,32 @@ class LocalReader:
 
     def _version(self, file: int, descriptor: int) -> int:
         found = os.fstat(descriptor)
-        check_size(self._data_set, file, found.st_size)
+        self._files.check_size(file, found.st_size)
         return found.st_mtime_ns
 
     def _check_time(self, file: int, before: object, now: int) -> None:
         if before != now:
-            raise changed(self._data_set, file, "it was written again")
+            raise self._files.changed(file, "it was written again")
 
     def _load(self, file: int, source: pa.NativeFile, version: int) -> Footer:
-        listing, length = self._data_set.listing, int(self._data_set.inventory.footer_sizes[file])
+        scanned, length = self._files, int(self._files.footer_sizes[file])
         try:
-            data = source.read_at(length, int(listing.sizes[file]) - length)
+            data = source.read_at(length, int(scanned.sizes[file]) - length)
         except OSError as error:
-            raise unreadable(self._data_set.path(file), error) from None
-        metadata = verify(self._data_set, file, data)
-        if listing.modified is not None:  # Other rows can have the very same footer.
-            self._check_time(file, int(listing.modified[file]), version)
+            raise unreadable(self._files.path(file), error) from None
+        metadata = self._files.verify(file, data)
+        if scanned.modified is not None:  # Other rows can have the very same footer.
+            self._check_time(file, int(scanned.modified[file]), version)
         return Footer(data, metadata, version)
 
 
 class LocalRequest:
-    """The `Request` for a local file. It holds a descriptor only while it is open."""
+    """The `ChunkRequest` for a local file. It holds a descriptor only while it is open."""
 
-    def __init__(self, reader: LocalReader, file: int, groups: Sequence[int], columns: Sequence[int]) -> None:
-        self._reader, self._file, self._groups, self._columns = reader, file, groups, columns
+    def __init__(
+        self, fetcher: LocalFetcher, file: int, groups: Sequence[int], columns: Sequence[int]
+    ) -> None:
+        self._fetcher, self._file, self._groups, self._columns = fetcher, file, groups, columns
         self._nbytes: int | None = None
 
     @property
@@ -92,7 +93,7 @@ class LocalRequest:
 
     @contextmanager
     def open(self) -> Iterator[Opened]:
-        with self._reader.open(self._file) as opened:
+        with self._fetcher.open(self._file) as opened:
             if self._nbytes is None:
                 self._nbytes = self._measure(opened.metadata)
             yield opened

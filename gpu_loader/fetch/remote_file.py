@@ -1,34 +1,37 @@
 """One version of one remote file, read through the disk cache if there is one."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from gpu_loader.catalog.dataset import DataSet
-from gpu_loader.fetch.footers import Footer, changed, check_size, verify
+from gpu_loader.fetch.files import ScannedFiles
+from gpu_loader.fetch.footers import Footer
 from gpu_loader.storage.cache import DiskCache
 from gpu_loader.storage.ranges import Range
 from gpu_loader.storage.remote import RemoteStore
 
-__all__ = ["RemoteFile"]
+
+@dataclass(frozen=True)
+class RemoteFooter(Footer):
+    remote: "RemoteFile"
+    """What the rest of the file is read from."""
 
 
 class RemoteFile:
     """Making one asks the store for the file's size and version."""
 
-    def __init__(self, data_set: DataSet, store: RemoteStore, file: int, cache: DiskCache | None) -> None:
-        self._data_set, self._store, self._file, self._cache = data_set, store, file, cache
-        self._path = data_set.path(file)
+    def __init__(self, files: ScannedFiles, store: RemoteStore, file: int, cache: DiskCache | None) -> None:
+        self._files, self._store, self._file, self._cache = files, store, file, cache
+        self._path = files.path(file)
         self._handle = store.open(self._path)
         self.size, self.version = self._handle.size, self._handle.version
-        check_size(data_set, file, self.size)
-        self._key = (
-            f"{store.address(self._path)} {self.version} {self.size} {data_set.inventory.footer_crcs[file]}"
-        )
+        files.check_size(file, self.size)
+        self._key = f"{store.address(self._path)} {self.version} {self.size} {files.footer_crcs[file]}"
 
-    def footer(self, known: bytes | None) -> Footer:
-        span = (self.size - int(self._data_set.inventory.footer_sizes[self._file]), self.size)
+    def footer(self, known: bytes | None) -> RemoteFooter:
+        span = (self.size - int(self._files.footer_sizes[self._file]), self.size)
         kept = known or self.cached(span)
         data = kept or self.read(span)
-        footer = Footer(data, verify(self._data_set, self._file, data), self.version, self)
+        footer = RemoteFooter(data, self._files.verify(self._file, data), self.version, self)
         if not kept:
             self.keep(span, data)
         return footer
@@ -40,9 +43,9 @@ class RemoteFile:
     def confirm(self) -> None:
         """Ranged reads go by name, so an object that was replaced would answer them without complaint."""
         now = self._store.open(self._path)
-        check_size(self._data_set, self._file, now.size)
+        self._files.check_size(self._file, now.size)
         if now.version != self.version:
-            raise changed(self._data_set, self._file, "it was written again")
+            raise self._files.changed(self._file, "it was written again")
 
     def cached(self, span: Range) -> bytes | None:
         return self._cache.get(f"{self._key} {span}") if self._cache else None

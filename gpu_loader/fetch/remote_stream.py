@@ -4,14 +4,12 @@ import bisect
 import io
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from functools import partial
 
 from gpu_loader.errors import LoaderError
 from gpu_loader.fetch.remote_file import RemoteFile
 from gpu_loader.storage.ranges import Range, cut
-
-__all__ = ["ChunkStream"]
+from gpu_loader.threads import Task
 
 _BLOCK = 2**20
 _BLOCKS_AHEAD = 2
@@ -24,15 +22,15 @@ class ChunkStream(io.RawIOBase):
         self,
         remote: RemoteFile,
         chunks: Sequence[Range],
-        start: Callable[[Callable[[], bytes]], Future[bytes]],
-        wait: Callable[[Future[bytes]], bytes],
+        start: Callable[[Callable[[], bytes]], Task[bytes]],
+        wait: Callable[[Task[bytes]], bytes],
     ) -> None:
         self._remote, self._start, self._wait = remote, start, wait
         self._blocks = sorted(
             (block, number) for number, chunk in enumerate(chunks) for block in cut(chunk, _BLOCK)
         )
         self._starts = [block[0] for block, _ in self._blocks]
-        self._fetching: dict[int, Future[bytes]] = {}
+        self._fetching: dict[int, Task[bytes]] = {}
         self._position = 0
         self.error: LoaderError | None = None
 
@@ -69,8 +67,8 @@ class ChunkStream(io.RawIOBase):
         for ahead, (block, owner) in enumerate(self._blocks[at : at + 1 + _BLOCKS_AHEAD], at):
             if owner == chunk and ahead not in self._fetching:
                 self._fetching[ahead] = self._start(partial(_fetch, self._remote, block))
-        future = self._fetching.pop(at) if stop >= end else self._fetching[at]
-        return self._wait(future)[self._position - first : stop - first]
+        task = self._fetching.pop(at) if stop >= end else self._fetching[at]
+        return self._wait(task)[self._position - first : stop - first]
 
 
 def _fetch(remote: RemoteFile, span: Range) -> bytes:

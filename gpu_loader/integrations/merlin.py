@@ -11,7 +11,7 @@ from gpu_loader.columns import Column
 from gpu_loader.errors import ArgumentError, ColumnError, FileError
 from gpu_loader.storage.options import StoreOptions
 from gpu_loader.storage.resolve import resolve
-from gpu_loader.storage.store import Entry, Store
+from gpu_loader.storage.store import PathInfo, Store
 
 __all__ = ["EmbeddingSize", "MerlinColumn", "MerlinSchema", "read_schema"]
 
@@ -113,7 +113,7 @@ def read_schema(path: str | os.PathLike[str], *, filesystem: Any = None) -> Merl
     return MerlinSchema(entries)
 
 
-def _find(store: Store, path: str) -> Entry:
+def _find(store: Store, path: str) -> PathInfo:
     given = store.stat(path)
     if given is None:
         raise FileError(f"{store.show(path)} does not exist; pass the data's directory, or its schema.json")

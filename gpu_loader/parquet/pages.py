@@ -29,8 +29,8 @@ V2_ENCODING, V2_DEFINITION_SIZE, V2_REPETITION_SIZE, V2_COMPRESSED = (
     _INNER + 7,
 )
 STORED_AT, BODY_AT, BODY_END, INFLATED = 12, 13, 14, 15
-_FIELDS = 16
-_ABSENT = -(2**40)
+FIELDS = 16
+ABSENT = -(2**40)
 
 DATA_V1, DICTIONARY, DATA_V2 = 0, 2, 3
 PLAIN = 0
@@ -55,7 +55,7 @@ def read_pages(stored: Bytes, codec: str | None) -> Pages | None:
     if not len(table):
         return None
     for at, size, checksum in table[:, (STORED_AT, STORED_SIZE, CHECKSUM)].tolist() if checksummed else ():
-        if checksum != _ABSENT and zlib.crc32(stored[at : at + size].data) != checksum % 2**32:
+        if checksum != ABSENT and zlib.crc32(stored[at : at + size].data) != checksum % 2**32:
             return None
     if codec is None or not compressed:
         return Pages(table, stored, *counts)
@@ -97,7 +97,7 @@ def read_varint(data: Bytes, at: Any, end: Any) -> tuple[Any, Any]:
 
 
 @lean_kernel
-def _read_header(data: Bytes, at: Any, page: NDArray[np.int64]) -> Any:
+def read_header(data: Bytes, at: Any, page: NDArray[np.int64]) -> Any:
     """Fill `page` from a Thrift struct in the compact protocol. Gives the offset after it, or -1."""
     end, depth = len(data), 0
     outer = inner = np.int64(0)
@@ -136,17 +136,17 @@ def _read_header(data: Bytes, at: Any, page: NDArray[np.int64]) -> Any:
 
 @kernel
 def _read_headers(data: Bytes, compressed: bool) -> NDArray[np.int64]:
-    table = np.empty((64, _FIELDS), np.int64)
+    table = np.empty((64, FIELDS), np.int64)
     at = count = 0
     while at < len(data):
         if count == len(table):
-            larger = np.empty((2 * count, _FIELDS), np.int64)
+            larger = np.empty((2 * count, FIELDS), np.int64)
             move(larger, 0, table, 0, table.size)
             table = larger
         page = table[count]
-        for field in range(_FIELDS):
-            page[field] = _ABSENT
-        at = _read_header(data, at, page)
+        for field in range(FIELDS):
+            page[field] = ABSENT
+        at = read_header(data, at, page)
         levels = 0
         if page[KIND] == DATA_V2:
             if min(page[V2_DEFINITION_SIZE], page[V2_REPETITION_SIZE]) < 0:
@@ -177,7 +177,7 @@ def _survey(
     for page in table:
         if snappy and page[INFLATED]:
             _unwrap_literal(data, page)
-        checksummed |= page[CHECKSUM] != _ABSENT
+        checksummed |= page[CHECKSUM] != ABSENT
         inflated |= page[INFLATED] != 0
         if page[KIND] == DICTIONARY:
             entries = page[COUNT]

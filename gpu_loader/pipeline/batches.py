@@ -8,48 +8,41 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from gpu_loader.columns.layout import PADDING, Layout, Part
+from gpu_loader.columns.layout import PADDING, ArraySpec, BatchLayout
 from gpu_loader.errors import DataError
-from gpu_loader.windows.block import Block, Ragged
+from gpu_loader.windows.block import Block, Ragged, torch_dtype
 
 Batch = dict[str, Any]
-
-
-def torch_dtype(name: str) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, name)
-    return dtype
 
 
 class Slicer:
     """Cuts many batches with one call per column, which costs a fraction of slicing them one by one."""
 
-    def __init__(self, layout: Layout, device: torch.device) -> None:
+    def __init__(self, layout: BatchLayout, device: torch.device) -> None:
         self._layout, self._device = layout, device
-        self._names = [entry.name for entry in layout.entries]
+        self._names = [entry.name for entry in layout.batch_arrays]
 
     def batches(self, block: Block, size: int) -> list[Batch]:
         """`block` as batches of `size` rows, which must divide it."""
         sizes = [size] * (block.rows // size)
-        columns: list[Sequence[Any]] = []
-        for field in self._layout.fields:
-            parts = field.parts
-            if field.kind == "keyed":
-                columns += _keyed(field.name, [block.parts[f.name] for f in field.features], size, len(sizes))
-                parts = tuple(part for feature in field.features for part in feature.parts[1:])
+        cut: list[Sequence[Any]] = []
+        for spec in self._layout.specs:
+            parts = spec.arrays
+            if spec.kind == "keyed":
+                cut += _keyed(spec.name, [block.parts[f.name] for f in spec.columns], size, len(sizes))
+                parts = tuple(part for column in spec.columns for part in column.arrays[1:])
             for part in parts:
                 held = block.parts[part.name]
                 if part.form == "dense":
-                    columns.append(_split(held, sizes))
+                    cut.append(_split(held, sizes))
                 elif part.form == "ragged":
-                    columns += _lists(part.name, held, size)
+                    cut += _lists(part.name, held, size)
                 else:
-                    columns.append(
-                        [_raw(part.name, held[at : at + size]) for at in range(0, block.rows, size)]
-                    )
+                    cut.append([_raw(part.name, held[at : at + size]) for at in range(0, block.rows, size)])
         if self._layout.padded:
             padding = block.parts.get(PADDING)
-            columns.append(_split(self._flags(block.rows, False) if padding is None else padding, sizes))
-        return [dict(zip(self._names, batch, strict=True)) for batch in zip(*columns, strict=True)]
+            cut.append(_split(self._flags(block.rows, False) if padding is None else padding, sizes))
+        return [dict(zip(self._names, batch, strict=True)) for batch in zip(*cut, strict=True)]
 
     def padded(self, block: Block | None, rows: int) -> list[Block]:
         """Blocks that come to `rows`: this one, then filler."""
@@ -58,14 +51,14 @@ class Slicer:
             blocks.append(Block(block.rows, {**block.parts, PADDING: self._flags(block.rows, False)}))
             rows -= block.rows
         if rows:
-            parts = {name: self._filler(part, rows) for name, part in self._layout.parts.items()}
+            parts = {name: self._filler(part, rows) for name, part in self._layout.window_arrays.items()}
             blocks.append(Block(rows, {**parts, PADDING: self._flags(rows, True)}))
         return blocks
 
     def _flags(self, rows: int, value: bool) -> Tensor:
         return torch.full((rows,), value, dtype=torch.bool, device=self._device)
 
-    def _filler(self, part: Part, rows: int) -> Any:
+    def _filler(self, part: ArraySpec, rows: int) -> Any:
         if part.form == "raw":
             return pa.chunked_array([pa.nulls(rows, part.dtype)])
         dtype = torch_dtype(part.dtype)

@@ -7,9 +7,10 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from gpu_loader.columns.layout import Layout
+from gpu_loader.columns.layout import BatchLayout
 from gpu_loader.errors import ArgumentError, ColumnError
-from gpu_loader.pipeline.batches import Batch, torch_dtype
+from gpu_loader.pipeline.batches import Batch
+from gpu_loader.windows.block import torch_dtype
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,10 @@ class Output:
     """The columns of a `Keyed`, in order."""
 
 
-def describe(layout: Layout) -> dict[str, Output]:
+def describe(layout: BatchLayout) -> dict[str, Output]:
     return {
-        entry.name: Output(
-            torch_dtype(entry.dtype) if isinstance(entry.dtype, str) else entry.dtype, *entry[2:]
-        )
-        for entry in layout.entries
+        name: Output(torch_dtype(dtype) if isinstance(dtype, str) else dtype, (None, *shape), keys)
+        for name, _, dtype, shape, keys in layout.batch_arrays
     }
 
 

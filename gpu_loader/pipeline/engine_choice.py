@@ -1,21 +1,22 @@
 """Choose the engine, and the way that its windows reach the device."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
-from gpu_loader.engines.arrow.filling import HostBuilder
-from gpu_loader.engines.cudf.support import missing_packages, suits
+from gpu_loader.engines.arrow import ArrowEngine
+from gpu_loader.engines.cudf.support import cudf_can_decode, missing_packages
+from gpu_loader.engines.protocol import Allocate, PassContext
 from gpu_loader.errors import DeviceError, LoaderWarning
-from gpu_loader.windows.gpu.builder import StagingBuilder
-from gpu_loader.windows.gpu.guard import GuardedBuilder
+from gpu_loader.windows.gpu.builder import GpuBuilder
+from gpu_loader.windows.gpu.guard import GuardedBuilder, MakeBuilder
 from gpu_loader.windows.gpu.streams import CudaStream, SideStream
+from gpu_loader.windows.host.builder import HostBuilder
 from gpu_loader.windows.host.memory import MemoryPool
-from gpu_loader.windows.protocol import Builder, Work
 
 ENGINES = ("auto", "arrow", "cudf")
 
@@ -38,6 +39,14 @@ def cudf_obstacles(device: torch.device) -> list[str]:
 
 def _is_gpu(device: torch.device) -> bool:
     return device.type == "cuda"
+
+
+def _on_host(context: PassContext, allocate: Allocate) -> HostBuilder:
+    return HostBuilder(context, ArrowEngine(context, allocate))
+
+
+def _staged(context: PassContext, stream: SideStream) -> GpuBuilder:
+    return GpuBuilder(context, ArrowEngine(context, stream.host_array, adopt=False), stream)
 
 
 class EngineChooser:
@@ -65,33 +74,35 @@ class EngineChooser:
         why = "asked for" if self.asked == "cudf" else "installed"
         return Choice("cudf", f"{why}, {'matched arrow on a sample' if self.matched else 'not yet tried'}")
 
-    def builders(self, work: Work) -> Callable[[], Builder]:
+    def builders(self, context: PassContext, device: torch.device) -> MakeBuilder:
         """Settle the engine for a pass. The result makes the builder of each share."""
-        if self.asked == "auto" and not any(map(suits, work.layout.features)):
+        if self.asked == "auto" and not any(map(cudf_can_decode, context.layout.columns)):
             self._against_cudf = "cuDF can decode none of the columns"
-        engine = self.choice(work.device).engine
-        if not _is_gpu(work.device):
-            if work.device.type == "cpu":
-                return partial(HostBuilder, work, MemoryPool().empty)
-            return partial(StagingBuilder, work, SideStream(work.device))
+        engine = self.choice(device).engine
+        if not _is_gpu(device):
+            if device.type == "cpu":
+                return partial(_on_host, context, MemoryPool().empty)
+            return partial(_staged, context, SideStream(device))
         # The same stream in every pass, because torch keeps freed memory for the stream that had it.
-        if work.device not in self._streams:
-            self._streams[work.device] = CudaStream(work.device)
-        stream = self._streams[work.device]
-        with_arrow = partial(StagingBuilder, work, stream)
-        with_cudf = self._cudf_builders(work, stream) if engine == "cudf" else None
+        if device not in self._streams:
+            self._streams[device] = CudaStream(device)
+        with_arrow = partial(_staged, context, self._streams[device])
+        with_cudf = self._cudf_builders(context, self._streams[device]) if engine == "cudf" else None
         if with_cudf is None:
             return with_arrow
-        return lambda: GuardedBuilder(work, self, with_cudf, with_arrow())
+        return partial(
+            GuardedBuilder, context, self, with_cudf, with_arrow, partial(_on_host, context, np.empty)
+        )
 
-    def _cudf_builders(self, work: Work, stream: CudaStream) -> Callable[[], Builder] | None:
+    def _cudf_builders(self, context: PassContext, stream: CudaStream) -> MakeBuilder | None:
         try:
             with stream.visiting():
-                from gpu_loader.engines.cudf.assembly import DeviceBuilder, Turns
+                from gpu_loader.engines.cudf.engine import CudfEngine, DecodeQueue
         except Exception as error:  # Libraries that do not fit each other fail in many ways.
             self.reject(f"pylibcudf or CuPy cannot be loaded ({type(error).__name__}: {error})")
             return None
-        return partial(DeviceBuilder, work, stream, Turns(work))
+        queue, on_host = DecodeQueue(context.threads), partial(ArrowEngine, allocate=np.empty)
+        return lambda: GpuBuilder(context, CudfEngine(context, stream, queue, on_host), stream)
 
     @property
     def rejected(self) -> bool:

@@ -1,25 +1,33 @@
 """One share's rows, in order, from windows that are fetched and decoded ahead."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import tee
+from typing import TypeVar
 
+from gpu_loader.engines.protocol import memory_named
+from gpu_loader.plan.shares import RemainingSteps
 from gpu_loader.plan.windows import Window
 from gpu_loader.windows.block import Block, concat
-from gpu_loader.windows.protocol import Builder, Built, Job, memory_named
+from gpu_loader.windows.protocol import PendingWindow, WindowBuilder
 
 _MOST_WINDOWS_AHEAD = 32
 
-Receive = Callable[[Callable[[], Built]], Block]
+Receive = Callable[[PendingWindow], Block]
+_Queue = deque[tuple[Window, PendingWindow]]
+_Remaining = TypeVar("_Remaining", bound=RemainingSteps)
 
 
 class Feed:
     """Holds two buffers' worth of decoded windows, and the compressed bytes of two more."""
 
-    def __init__(self, windows: Iterator[Window], builder: Builder, buffer: int, receive: Receive) -> None:
+    def __init__(
+        self, windows: Iterator[Window], builder: WindowBuilder, buffer: int, receive: Receive
+    ) -> None:
         self._windows, self._builder, self._receive = windows, builder, receive
         self._budget = 2 * buffer
-        self._fetching: deque[tuple[Window, Job]] = deque()
-        self._decoding: deque[tuple[Window, Callable[[], Built]]] = deque()
+        self._fetching: _Queue = deque()
+        self._decoding: _Queue = deque()
         self._block = Block(0, {})
         self._at = 0
         self._copy_tail = False
@@ -49,24 +57,22 @@ class Feed:
         self._block, self._at = Block(0, {}), 0
         with memory_named(self._budget // 2):
             self.look_ahead()
-            window, result = self._decoding.popleft()
-            self._block = self._receive(result).slice(window.wanted.start, window.wanted.stop)
+            window, pending = self._decoding.popleft()
+            self._block = self._receive(pending).slice(window.wanted.start, window.wanted.stop)
         self._copy_tail = window.key is not None
 
     def look_ahead(self) -> None:
         """Start what the budget allows."""
         while self._fetch() and self._has_room(self._decoding, self._fetching[0][0].rows):
-            window, job = self._fetching.popleft()
-            self._decoding.append((window, job.start()))
+            self._decoding.append(self._fetching.popleft())
+            self._decoding[-1][1].start()
 
     def _fetch(self) -> bool:
         while self._has_room(self._fetching, 1) and (window := next(self._windows, None)):
             self._fetching.append((window, self._builder.prepare(window)))
         return bool(self._fetching)
 
-    def _has_room(
-        self, queue: "deque[tuple[Window, Job]] | deque[tuple[Window, Callable[[], Built]]]", rows: int
-    ) -> bool:
+    def _has_room(self, queue: _Queue, rows: int) -> bool:
         held = sum(window.rows for window, _ in queue)
         return len(queue) < 2 or (len(queue) < _MOST_WINDOWS_AHEAD and held + rows <= self._budget)
 
@@ -75,3 +81,22 @@ class Feed:
         self._decoding.clear()
         self._block, self._at = Block(0, {}), 0
         self._builder.close()
+
+
+def windows_ahead(
+    upcoming: Iterator[_Remaining], readers: Sequence[Callable[[_Remaining], Iterator[Window]]]
+) -> list[Iterator[Window]]:
+    """For each reader, its windows through all the epochs."""
+    return list(map(_windows, tee(upcoming, len(readers)), readers))
+
+
+def _windows(
+    upcoming: Iterator[_Remaining], read: Callable[[_Remaining], Iterator[Window]]
+) -> Iterator[Window]:
+    for number, remaining in enumerate(upcoming):
+        empty = True
+        for window in read(remaining):
+            empty = False
+            yield window
+        if empty and number:  # A share that a whole epoch leaves empty is empty in all of them.
+            return

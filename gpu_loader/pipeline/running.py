@@ -1,27 +1,30 @@
-"""A running pass: its threads, its feeds, and the steps that it takes from them."""
+"""A running pass over one data set: its threads, its feeds, and the steps that it takes from them."""
 
 import os
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import torch
 
-from gpu_loader.catalog import Catalog, Fetcher
-from gpu_loader.columns.layout import Layout
+from gpu_loader.catalog import Catalog
+from gpu_loader.columns.layout import BatchLayout
+from gpu_loader.engines.protocol import PassContext, memory_named
 from gpu_loader.errors import LoaderWarning
 from gpu_loader.pipeline.batches import Batch, Slicer
 from gpu_loader.pipeline.engine_choice import EngineChooser
-from gpu_loader.pipeline.feed import Feed
+from gpu_loader.pipeline.feed import Feed, windows_ahead
 from gpu_loader.pipeline.stats import Stats
-from gpu_loader.plan.shares import Assignment
+from gpu_loader.plan.shares import Plan, RemainingRows
 from gpu_loader.plan.windows import Window
-from gpu_loader.threads import Workers
+from gpu_loader.threads import ThreadPool
 from gpu_loader.windows.block import Block, concat
-from gpu_loader.windows.protocol import Built, Work, memory_named
+from gpu_loader.windows.protocol import PendingWindow
+from gpu_loader.world import World
+from gpu_loader.world.devices import default_threads
 
 # Tensors sliced at a time: enough to spread the cost of a call, too few to set off Python's collector.
 _TENSORS_AT_ONCE = 512
@@ -29,14 +32,30 @@ _TENSORS_AT_ONCE = 512
 _SERIAL_ELEMENTS = 2**15
 
 
+@dataclass(frozen=True)
+class Destination:
+    """Where a pass's batches go, and where they are counted."""
+
+    world: World
+    device: torch.device
+    stats: Stats
+
+
 @dataclass
-class Reader:
+class RowSource:
     """What a loader keeps from pass to pass, and from which it starts each."""
 
     catalog: Catalog
-    layout: Layout
+    layout: BatchLayout
     engines: EngineChooser
+    threads: int | None
     warned: set[str] = field(default_factory=set)
+
+    def start(self, plan: Plan, upcoming: Iterator[RemainingRows], to: Destination) -> "Pipeline":
+        per_rank = (plan.lanes or to.world.size) // to.world.size
+        shares = range(to.world.rank * per_rank, (to.world.rank + 1) * per_rank)
+        ahead = windows_ahead(upcoming, [partial(RemainingRows.windows, share=share) for share in shares])
+        return Pipeline(self, ahead, plan.buffer, to, shares.start)
 
 
 class Pipeline:
@@ -44,26 +63,24 @@ class Pipeline:
 
     def __init__(
         self,
-        reader: Reader,
+        source: RowSource,
         shares: Sequence[Iterator[Window]],
-        first_share: int,
         buffer: int,
-        device: torch.device,
-        threads: int,
-        stats: Stats,
+        to: Destination,
+        first_share: int = 0,
     ) -> None:
-        self._shares = slice(first_share, first_share + len(shares))
-        workers, fetcher = Workers(threads), reader.catalog.fetcher()
+        self._shares, layout = slice(first_share, first_share + len(shares)), source.layout
+        threads = ThreadPool(source.threads or default_threads(to.world), "gpu-loader", standing=True)
+        context = PassContext(source.catalog, layout, buffer, threads, source.catalog.fetcher())
         self.feeds: list[Feed] = []
-        self._shut_down = weakref.finalize(self, _shut_down, os.getpid(), workers, fetcher, self.feeds)
-        self.slicer = Slicer(reader.layout, device)
-        self._batches_at_once = max(4, _TENSORS_AT_ONCE // (len(reader.layout.entries) + 1))
-        self._builds_offsets = any(entry.name not in reader.layout.parts for entry in reader.layout.entries)
-        work = Work(reader.catalog, reader.layout, buffer, device, workers, fetcher)
-        receive = partial(_receive, reader.warned, stats)
+        self._shut_down = weakref.finalize(self, _shut_down, os.getpid(), context, self.feeds)
+        self.slicer = Slicer(layout, to.device)
+        self._batches_at_once = max(4, _TENSORS_AT_ONCE // (len(layout.batch_arrays) + 1))
+        self._builds_offsets = any(array.name not in layout.window_arrays for array in layout.batch_arrays)
+        receive = partial(_receive, source.warned, to.stats)
         try:
             with memory_named(buffer):
-                make_builder = reader.engines.builders(work)
+                make_builder = source.engines.builders(context, to.device)
                 self.feeds += [Feed(windows, make_builder(), buffer, receive) for windows in shares]
                 for feed in self.feeds:
                     feed.look_ahead()
@@ -71,9 +88,9 @@ class Pipeline:
             self.close()
             raise
 
-    def steps(self, assignment: Assignment) -> Iterator[tuple[Batch, int]]:
-        """Each batch that is left of the assignment, and its count of real rows."""
-        schedule, step = assignment.schedule, assignment.done
+    def steps(self, remaining: RemainingRows) -> Iterator[tuple[Batch, int]]:
+        """Each batch that is left of the epoch, and its count of real rows."""
+        schedule, step = remaining.schedule, remaining.done
         size = schedule.stride
         at_once = self._batches_at_once
         if self._builds_offsets:
@@ -106,14 +123,14 @@ class Pipeline:
         return blocks[0] if len(blocks) == 1 else concat(blocks)
 
 
-def _receive(warned: set[str], stats: Stats, result: Callable[[], Built]) -> Block:
+def _receive(warned: set[str], stats: Stats, pending: PendingWindow) -> Block:
     began = time.perf_counter()
     try:
-        built = result()
+        ready = pending.wait()
     finally:
         stats.wait_seconds += time.perf_counter() - began
-    stats.bytes += built.nbytes
-    if zeroed := sorted(built.zeroed - warned):
+    stats.bytes += ready.nbytes
+    if zeroed := sorted(ready.zeroed - warned):
         warned.update(zeroed)
         warnings.warn(
             f"nulls in {', '.join(map(repr, zeroed))} become 0; choose their value with "
@@ -121,14 +138,14 @@ def _receive(warned: set[str], stats: Stats, result: Callable[[], Built]) -> Blo
             LoaderWarning,
             stacklevel=2,
         )
-    return built.block
+    return ready.block
 
 
-def _shut_down(process: int, workers: Workers, fetcher: Fetcher, feeds: list[Feed]) -> None:
+def _shut_down(process: int, context: PassContext, feeds: list[Feed]) -> None:
     if os.getpid() != process:  # A forked child has none of the threads, and may have their locks.
         return
     # The fetcher first, which wakes any worker that waits for bytes.
-    fetcher.close()
-    workers.close()
+    context.fetcher.close()
+    context.threads.close()
     while feeds:
         feeds.pop().close()

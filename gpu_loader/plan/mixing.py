@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from gpu_loader.plan.position import Pace, Position
-from gpu_loader.plan.shares import Course, Plan, check_leg, whole_epoch
+from gpu_loader.plan.shares import Plan, RemainingSteps, check_leg, whole_epoch
 from gpu_loader.plan.steps import Schedule, equal_shares
 from gpu_loader.plan.stretches import part_of_share, whole_lanes, without_heads
 from gpu_loader.plan.windows import Window
@@ -47,30 +47,30 @@ class MixPlan:
 
     def going_on(self, position: Position, pace: Pace) -> Self:
         """This plan, with a note that a job goes on from `position` at `pace`."""
-        course = self.assign(position, pace)
-        places = course.places(course.done)
+        remaining = self.assign(position, pace)
+        places = remaining.places(remaining.done)
         resizes = [resize for resize in self.resizes if sum(resize.places) < sum(places)]
         if not resizes or resizes[-1].size != pace.size:
             resizes.append(Resize(pace.size, places if resizes else (0,) * len(places)))
         return replace(self, resizes=tuple(resizes))
 
-    def assign(self, position: Position, pace: Pace) -> "MixCourse":
+    def assign(self, position: Position, pace: Pace) -> "RemainingMix":
         left = self.quotas
         for number, leg in enumerate(position.legs, 1):
-            earlier = self._course(Position(position.epoch, position.legs[: number - 1]), leg.pace, left)
+            earlier = self._remaining(Position(position.epoch, position.legs[: number - 1]), leg.pace, left)
             check_leg(leg, earlier.schedule)
             if number == len(position.legs) and (leg.steps == earlier.schedule.steps or leg.pace == pace):
                 return replace(earlier, done=leg.steps)
             left = tuple(rows - taken for rows, taken in zip(left, earlier.taken(leg.steps), strict=True))
-        return self._course(position, pace, left)
+        return self._remaining(position, pace, left)
 
-    def _course(self, start: Position, pace: Pace, left: tuple[int, ...]) -> "MixCourse":
+    def _remaining(self, start: Position, pace: Pace, left: tuple[int, ...]) -> "RemainingMix":
         schedule = Schedule(equal_shares(sum(left), pace.size), pace.batch_size, pace.ending)
-        return MixCourse(start, pace, schedule, 0, self, left)
+        return RemainingMix(start, pace, schedule, 0, self, left)
 
 
 @dataclass(frozen=True)
-class MixCourse(Course):
+class RemainingMix(RemainingSteps):
     """Rounds of one row for every rank, in proportion; then each source's odd rows, one after another."""
 
     plan: MixPlan

@@ -5,7 +5,7 @@ from collections import deque
 
 from gpu_loader.errors import ArgumentError, LoaderWarning
 from gpu_loader.plan.position import Position
-from gpu_loader.plan.shares import Course
+from gpu_loader.plan.shares import RemainingSteps
 
 # A pipeline that fetches ahead can be this many epochs ahead only if each has a single step.
 _EPOCHS_REMEMBERED = 256
@@ -14,9 +14,9 @@ _EPOCHS_REMEMBERED = 256
 class Progress:
     def __init__(self) -> None:
         self._position = Position()
-        self._course: Course | None = None
+        self._remaining: RemainingSteps | None = None
         self.taken = 0
-        """Steps of the current course that were handed out."""
+        """Steps of the current leg that were handed out."""
         self.loaded = False
         """Whether the next pass starts at a loaded position."""
         self._asked_again = False
@@ -25,15 +25,15 @@ class Progress:
 
     @property
     def position(self) -> Position:
-        return self._course.position_after(self.taken) if self._course else self._position
+        return self._remaining.position_after(self.taken) if self._remaining else self._position
 
     @property
     def steps_left(self) -> int | None:
         """In the epoch that the latest pass ran, if the loader is still there."""
-        return self._course.steps_left - self.taken if self._course else None
+        return self._remaining.steps_left - self.taken if self._remaining else None
 
     def move_to(self, position: Position, *, loaded: bool = False) -> None:
-        self._position, self._course, self.taken, self.loaded = position, None, 0, loaded
+        self._position, self._remaining, self.taken, self.loaded = position, None, 0, loaded
         self._asked_again, self._restarts = False, 0
         self._earlier.clear()
 
@@ -67,18 +67,18 @@ class Progress:
                     LoaderWarning,
                     stacklevel=4,
                 )
-        self._position, self._course, self.taken = start, None, 0
+        self._position, self._remaining, self.taken = start, None, 0
         self._asked_again = False
         return start
 
-    def begin(self, course: Course) -> None:
-        self._course, self.taken = course, 0
+    def begin(self, remaining: RemainingSteps) -> None:
+        self._remaining, self.taken = remaining, 0
 
     def end_epoch(self) -> None:
         position = self.position
         if self.taken:
             self._earlier.append((position, self.taken))
-        self._position, self._course, self.taken = Position(position.epoch + 1), None, 0
+        self._position, self._remaining, self.taken = Position(position.epoch + 1), None, 0
         self.loaded, self._asked_again, self._restarts = False, False, 0
 
     def before(self, batches: int) -> Position:

@@ -6,15 +6,16 @@ from functools import cached_property
 from typing import Self
 
 from gpu_loader.errors import ArgumentError
+from gpu_loader.native.arrays import Ints
 from gpu_loader.plan.position import Leg, Pace, Position
 from gpu_loader.plan.steps import Schedule, equal_shares
-from gpu_loader.plan.stretches import Counts, Stretches, part_of_share, whole_lanes, without_heads
+from gpu_loader.plan.stretches import Stretches, part_of_share, whole_lanes, without_heads
 from gpu_loader.plan.windows import EpochOrder, Window
 
 
 @dataclass(frozen=True)
-class Course:
-    """The leg of an epoch that a pass takes."""
+class RemainingSteps:
+    """The steps that are left of an epoch, at the pace of one job."""
 
     start: Position
     pace: Pace
@@ -34,7 +35,7 @@ class Course:
 class Plan:
     """Everything that decides the order of the rows."""
 
-    group_rows: Counts
+    group_rows: Ints
     shuffle: bool
     seed: int
     buffer: int
@@ -56,7 +57,7 @@ class Plan:
         """A position holds all that this plan needs to know of the past."""
         return self
 
-    def assign(self, position: Position, pace: Pace) -> "Assignment":
+    def assign(self, position: Position, pace: Pace) -> "RemainingRows":
         """The rest of the epoch at `position`, for a job that goes on at `pace`."""
         legs = position.legs
         lanes = left = equal_shares(self.num_rows, self.lanes or (legs[0].pace if legs else pace).size)
@@ -67,12 +68,12 @@ class Plan:
             if number == len(legs) and (leg.steps == earlier.steps or self._alike(leg.pace, pace)):
                 # Carrying on with the old steps applies the end rule once, and keeps a finished epoch so.
                 start = Position(position.epoch, legs[:-1])
-                return Assignment(start, leg.pace, earlier, leg.steps, self, lanes, unread)
+                return RemainingRows(start, leg.pace, earlier, leg.steps, self, lanes, unread)
             taken = earlier.taken(leg.steps)
             unread, left = without_heads(unread, earlier.shares, taken), earlier.shares - taken
-        return Assignment(position, pace, self._schedule(left, pace), 0, self, lanes, unread)
+        return RemainingRows(position, pace, self._schedule(left, pace), 0, self, lanes, unread)
 
-    def _schedule(self, left: Counts, pace: Pace) -> Schedule:
+    def _schedule(self, left: Ints, pace: Pace) -> Schedule:
         shares = left if self.lanes else equal_shares(int(left.sum()), pace.size)
         return Schedule(shares, _stride(pace, self.lanes), pace.ending)
 
@@ -83,11 +84,11 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Assignment(Course):
+class RemainingRows(RemainingSteps):
     """A share of the unread rows for each rank or, with fixed lanes, for each lane."""
 
     plan: Plan
-    lanes: Counts
+    lanes: Ints
     unread: Stretches
 
     def windows(self, share: int) -> Iterator[Window]:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_loader.native.arrays import Ints
 from gpu_loader.plan.randomness import derive_key, seeded_order
-from gpu_loader.plan.stretches import Counts, Stretches, edges_of
+from gpu_loader.plan.stretches import Stretches, edges_of
 
 # The first part of a key, so that the two kinds of shuffle never share one.
 _GROUP_ORDER, _WINDOW_ORDER = 0, 1
@@ -42,13 +43,13 @@ class Window:
         return sum(piece.rows for piece in self.pieces)
 
 
-def median_rows(group_rows: Counts) -> int:
+def median_rows(group_rows: Ints) -> int:
     """The size of the middle row group; of the larger one where there are two."""
     middle = len(group_rows) // 2
     return int(np.partition(group_rows, middle)[middle]) if len(group_rows) else 1
 
 
-def default_buffer(group_rows: Counts, row_bytes: int, lanes: int | None) -> int:
+def default_buffer(group_rows: Ints, row_bytes: int, lanes: int | None) -> int:
     """Rows per window: eight row groups or a million rows, within a gibibyte."""
     median = median_rows(group_rows)
     rows = max(1, min(max(8 * median, 2**20), 2**30 // row_bytes))
@@ -58,13 +59,13 @@ def default_buffer(group_rows: Counts, row_bytes: int, lanes: int | None) -> int
 class EpochOrder:
     """One epoch's row groups laid end to end. Positions count rows from the start of that line."""
 
-    def __init__(self, group_rows: Counts, buffer: int, seed: int | None, epoch: int) -> None:
+    def __init__(self, group_rows: Ints, buffer: int, seed: int | None, epoch: int) -> None:
         count = len(group_rows)
         self._buffer, self._seed, self._epoch = buffer, seed, epoch
         self._groups = np.arange(count) if seed is None else seeded_order(count, _GROUP_ORDER, seed, epoch)
         self._edges = edges_of(group_rows[self._groups])
 
-    def windows(self, lanes: Counts, wanted: Stretches) -> Iterator[Window]:
+    def windows(self, lanes: Ints, wanted: Stretches) -> Iterator[Window]:
         """The windows that hold the `wanted` positions, where the line is cut into lanes of these lengths."""
         edges = edges_of(lanes)
         for start, stop in wanted.tolist():

@@ -8,16 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from gpu_loader.catalog.groups import Ints
 from gpu_loader.errors import ArgumentError, FileError
+from gpu_loader.native.arrays import Ints
 from gpu_loader.parquet.footer import MAGIC, csv_advice
 from gpu_loader.sources import globbing
 from gpu_loader.sources.names import is_visible, kind_of, natural_key
 from gpu_loader.sources.table_formats import refuse_enclosing_table, refuse_table_marker
 from gpu_loader.storage.local import LocalStore
-from gpu_loader.storage.store import Entry, Store
-
-__all__ = ["Files", "Listing", "as_texts", "common_parent", "find_files"]
+from gpu_loader.storage.store import PathInfo, Store
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -64,7 +62,7 @@ def common_parent(paths: Sequence[str]) -> str:
 def find_files(store: Store, paths: Sequence[str], sort: bool) -> Listing:
     """Expand every path. With `sort` off, the paths keep their order and each is sorted inside."""
     anchors: list[str] = []
-    found: list[Entry] = []
+    found: list[PathInfo] = []
     for path, entry in zip(paths, store.map(store.stat, paths), strict=True):
         if entry is not None and not entry.is_dir:
             anchors.append(posixpath.dirname(path))
@@ -86,11 +84,11 @@ def find_files(store: Store, paths: Sequence[str], sort: bool) -> Listing:
     )
 
 
-def _expand(store: Store, path: str, folder: Entry | None) -> tuple[str, list[Entry]]:
+def _expand(store: Store, path: str, folder: PathInfo | None) -> tuple[str, list[PathInfo]]:
     if folder is None and not globbing.is_pattern(path):
         raise FileError(f"{store.show(path)} does not exist; check the path")
     anchor, parts = (path, []) if folder else globbing.split_pattern(store, path)
-    seen: list[Entry] = []
+    seen: list[PathInfo] = []
 
     def gather() -> None:
         matches = [folder] if folder else globbing.expand(store, anchor, parts)
@@ -107,14 +105,14 @@ def _expand(store: Store, path: str, folder: Entry | None) -> tuple[str, list[En
     return anchor, data
 
 
-def _files_below(store: Store, match: Entry) -> list[Entry]:
+def _files_below(store: Store, match: PathInfo) -> list[PathInfo]:
     entries = list(store.walk(match.path, is_visible)) if match.is_dir else [match]
     for entry in entries:
         refuse_table_marker(store, entry)
     return [entry for entry in entries if not entry.is_dir]
 
 
-def _refuse_matched_tables(store: Store, anchor: str, files: Sequence[Entry]) -> None:
+def _refuse_matched_tables(store: Store, anchor: str, files: Sequence[PathInfo]) -> None:
     """A pattern such as `lake/*/*.parquet` steps past the markers of the tables that it enters."""
     folders = set()
     for folder in {posixpath.dirname(entry.path) for entry in files}:
@@ -124,7 +122,7 @@ def _refuse_matched_tables(store: Store, anchor: str, files: Sequence[Entry]) ->
     list(store.map(lambda folder: refuse_enclosing_table(store, folder), sorted(folders - {anchor})))
 
 
-def _keep_data(store: Store, files: Sequence[Entry]) -> list[Entry]:
+def _keep_data(store: Store, files: Sequence[PathInfo]) -> list[PathInfo]:
     kinds = [kind_of(entry.path.rpartition("/")[2], entry.size) for entry in files]
     for entry, kind in zip(files, kinds, strict=True):
         if entry.size < 0 and kind != "other":
@@ -135,7 +133,7 @@ def _keep_data(store: Store, files: Sequence[Entry]) -> list[Entry]:
     return data + [entry for entry, head in zip(unsure, heads, strict=True) if head in (MAGIC, b"PARE")]
 
 
-def _describe(store: Store, others: Sequence[Entry]) -> str:
+def _describe(store: Store, others: Sequence[PathInfo]) -> str:
     paths = sorted(entry.path for entry in others)
     for path in paths:
         if advice := csv_advice(store.show(path)):
@@ -145,7 +143,7 @@ def _describe(store: Store, others: Sequence[Entry]) -> str:
     return "; check the path"
 
 
-def _refuse_repeats(store: Store, files: Sequence[Entry]) -> None:
+def _refuse_repeats(store: Store, files: Sequence[PathInfo]) -> None:
     paths: set[str] = set()
     inodes: dict[int, str] = {}
     targets: dict[str, str] = {}

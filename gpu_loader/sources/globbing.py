@@ -6,9 +6,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from gpu_loader.sources.names import is_visible
-from gpu_loader.storage.store import Entry, Store
-
-__all__ = ["expand", "is_pattern", "split_pattern"]
+from gpu_loader.storage.store import PathInfo, Store
 
 _MAGIC = re.compile(r"[*?\[]")
 
@@ -26,7 +24,7 @@ def split_pattern(store: Store, path: str) -> tuple[str, list[str]]:
     return path, []
 
 
-def expand(store: Store, folder: str, parts: Sequence[str]) -> Iterator[Entry]:
+def expand(store: Store, folder: str, parts: Sequence[str]) -> Iterator[PathInfo]:
     """The files and directories below `folder` that match. No match lies inside another."""
     start = store.stat(folder)
     level = [start] if start else []
@@ -41,14 +39,14 @@ def expand(store: Store, folder: str, parts: Sequence[str]) -> Iterator[Entry]:
     yield from level
 
 
-def _fits(entry: Entry, part: str) -> bool:
+def _fits(entry: PathInfo, part: str) -> bool:
     name = posixpath.basename(entry.path)
     if entry.is_dir and not is_visible(name) and not part.startswith((".", "_")):
         return False
     return name == part or fnmatchcase(name, part)
 
 
-def _at_any_depth(store: Store, folder: str, parts: Sequence[str]) -> Iterator[Entry]:
+def _at_any_depth(store: Store, folder: str, parts: Sequence[str]) -> Iterator[PathInfo]:
     for entry in store.walk(folder, is_visible):
         if not entry.is_dir and _starts_with(entry.path[len(folder) :].lstrip("/").split("/"), parts):
             yield entry

@@ -9,11 +9,9 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from gpu_loader.catalog.groups import Ints, Mask
-from gpu_loader.catalog.schema.file_schema import plain_type
 from gpu_loader.errors import ArgumentError, ColumnError
-
-__all__ = ["Partitioning", "Partitions"]
+from gpu_loader.native.arrays import Ints, Mask
+from gpu_loader.parquet.types import plain_type
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")

@@ -3,8 +3,6 @@
 import re
 from typing import Literal
 
-__all__ = ["CATALOG_NAME", "is_visible", "kind_of", "natural_key"]
-
 # The underscore hides it from other Parquet readers too.
 CATALOG_NAME = "_gpu_loader.catalog"
 

@@ -4,9 +4,7 @@ import contextlib
 import posixpath
 
 from gpu_loader.errors import FileError
-from gpu_loader.storage.store import Entry, Store
-
-__all__ = ["refuse_enclosing_table", "refuse_table_marker"]
+from gpu_loader.storage.store import PathInfo, Store
 
 _LIVE_FILES = {
     "a Delta": "deltalake.DeltaTable({path!r}).file_uris()",
@@ -16,7 +14,7 @@ _LIVE_FILES = {
 _MARKERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 
 
-def refuse_table_marker(store: Store, entry: Entry) -> None:
+def refuse_table_marker(store: Store, entry: PathInfo) -> None:
     """Raise if this entry of a listing gives a table away."""
     folder, _, name = entry.path.rpartition("/")
     if name in _MARKERS:
@@ -33,7 +31,7 @@ def refuse_enclosing_table(store: Store, folder: str) -> None:
     if posixpath.basename(folder) == "data":
         places.append(posixpath.join(posixpath.dirname(folder), "metadata"))
 
-    def look(path: str) -> list[Entry]:
+    def look(path: str) -> list[PathInfo]:
         with contextlib.suppress(FileError):  # A key may open the data and nothing around it.
             if (entry := store.stat(path)) and entry.is_dir:
                 return store.children(path) if path.endswith("metadata") else [entry]

@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pyarrow.fs import FileSelector, FileType, SubTreeFileSystem
 
-from gpu_loader.storage.store import Entry
-
-__all__ = ["ArrowBackend", "Backend", "FsspecBackend", "Handle", "unwrapped"]
+from gpu_loader.storage.store import PathInfo
 
 # In order of trust. The first that a store gives tells one version of an object from the next.
 _VERSION_KEYS = (
@@ -39,15 +37,15 @@ class Handle(NamedTuple):
 class ArrowBackend:
     filesystem: Any
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> PathInfo | None:
         info = self.filesystem.get_file_info(path)
-        return None if info.type == FileType.NotFound else Entry(path, not info.is_file, info.size or 0)
+        return None if info.type == FileType.NotFound else PathInfo(path, not info.is_file, info.size or 0)
 
-    def listing(self, path: str, recursive: bool = False) -> list[Entry]:
+    def listing(self, path: str, recursive: bool = False) -> list[PathInfo]:
         # On GCS, pyarrow leaves out each directory that has no marker object, as most have not.
         infer = unwrapped(self.filesystem).type_name == "gcs"
         infos = self.filesystem.get_file_info(FileSelector(path, recursive=recursive or infer))
-        entries = [Entry(info.path.rstrip("/"), not info.is_file, info.size or 0) for info in infos]
+        entries = [PathInfo(info.path.rstrip("/"), not info.is_file, info.size or 0) for info in infos]
         return _with_directories(path, entries, recursive) if infer else entries
 
     def open(self, path: str) -> Handle:
@@ -82,13 +80,13 @@ class FsspecBackend:
 
     filesystem: Any
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> PathInfo | None:
         try:
             return self._entry(self._info(path))._replace(path=path)
         except FileNotFoundError:
             return None
 
-    def listing(self, path: str) -> list[Entry]:
+    def listing(self, path: str) -> list[PathInfo]:
         self.filesystem.invalidate_cache(path)
         entries = map(self._entry, self.filesystem.ls(path, detail=True))
         return [
@@ -114,12 +112,12 @@ class FsspecBackend:
     def _read(self, path: str, start: int, length: int) -> bytes:
         return bytes(self.filesystem.cat_file(path, start=start, end=start + length))
 
-    def _entry(self, info: Any) -> Entry:
+    def _entry(self, info: Any) -> PathInfo:
         path, is_dir = info["name"].rstrip("/"), info["type"] == "directory"
         size = info.get("size")
         if size is None and not is_dir:  # An HTTP index gives names only.
             size = self.filesystem.size(path)
-        return Entry(path, is_dir, int(size or 0))
+        return PathInfo(path, is_dir, int(size or 0))
 
 
 Backend = ArrowBackend | FsspecBackend
@@ -131,7 +129,7 @@ def unwrapped(filesystem: Any) -> Any:
     return filesystem
 
 
-def _with_directories(top: str, entries: list[Entry], recursive: bool) -> list[Entry]:
+def _with_directories(top: str, entries: list[PathInfo], recursive: bool) -> list[PathInfo]:
     """A recursive listing of `top`, with the directories that its paths imply."""
     top = top.rstrip("/")
     folders = {entry.path for entry in entries if entry.is_dir}
@@ -139,7 +137,7 @@ def _with_directories(top: str, entries: list[Entry], recursive: bool) -> list[E
         while len(folder) > len(top):
             folders.add(folder)
             folder = posixpath.dirname(folder)
-    found = [Entry(folder, True, 0) for folder in sorted(folders)] + [e for e in entries if not e.is_dir]
+    found = [PathInfo(folder, True, 0) for folder in sorted(folders)] + [e for e in entries if not e.is_dir]
     return [entry for entry in found if recursive or posixpath.dirname(entry.path) == top]
 
 

@@ -6,15 +6,11 @@ fsspec's caches have no bound. diskcache unpickles what it finds, and loses coun
 import contextlib
 import hashlib
 import os
-import time
 import warnings
 import zlib
-from collections.abc import Iterator
 
 from gpu_loader.errors import FileError, LoaderWarning
 from gpu_loader.storage.local import absolute
-
-__all__ = ["DiskCache"]
 
 _FOLDER = "gpu_loader-cache-1"
 _SUFFIX = ".bytes"
@@ -51,14 +47,19 @@ class DiskCache:
         cost, checksum = _cost(len(data) + 4), _checksum(data)
         if cost > self._limit or not self._writable:
             return
+        from filelock import FileLock, Timeout  # Slow to import.
+
         try:
-            with self._ledger() as ledger:
-                if ledger is not None:
-                    self._reserve(ledger, cost)
-                    draft = os.path.join(self._folder, "draft")  # The next writer reuses a killed one's.
-                    with open(draft, "wb") as file:
-                        file.writelines([checksum, data])
-                    os.replace(draft, self._path(key))
+            os.stat(self._folder)  # The lock would make a folder again that someone has removed.
+            with (
+                contextlib.suppress(Timeout),
+                FileLock(os.path.join(self._folder, "ledger")).acquire(_LOCK_SECONDS, 0.002),
+            ):
+                self._reserve(cost)
+                draft = os.path.join(self._folder, "draft")  # The next writer reuses a killed one's.
+                with open(draft, "wb") as file:
+                    file.writelines([checksum, data])
+                os.replace(draft, self._path(key))
         except OSError as error:
             self._writable = False
             message = f"cannot write to the cache in {self._folder} ({error.strerror}); going on without"
@@ -67,34 +68,19 @@ class DiskCache:
     def _path(self, key: str) -> str:
         return os.path.join(self._folder, hashlib.sha256(os.fsencode(key)).hexdigest()[:40] + _SUFFIX)
 
-    @contextlib.contextmanager
-    def _ledger(self) -> Iterator[int | None]:
-        """The locked file that holds the bytes in use, or None if another writer hangs on to it."""
-        import fcntl
-
-        descriptor = os.open(os.path.join(self._folder, "ledger"), os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            deadline, locked = time.monotonic() + _LOCK_SECONDS, False
-            while not locked and time.monotonic() < deadline:
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    locked = True
-                except BlockingIOError:
-                    time.sleep(0.002)
-            yield descriptor if locked else None
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may hold a copy of the descriptor.
-            os.close(descriptor)
-
-    def _reserve(self, ledger: int, cost: int) -> None:
+    def _reserve(self, cost: int) -> None:
         """Count the bytes before writing them, so that a kill can only make the count too high."""
         with contextlib.suppress(FileNotFoundError):
             os.unlink(os.path.join(self._folder, "draft"))
-        stored = os.pread(ledger, 8, 0)
-        used = int.from_bytes(stored, "little")
-        if len(stored) < 8 or used + cost > self._limit:
-            used = self._shrink(min(self._limit - cost, self._limit * 9 // 10))
-        os.pwrite(ledger, (used + cost).to_bytes(8, "little"), 0)
+        with open(
+            os.open(os.path.join(self._folder, "used"), os.O_RDWR | os.O_CREAT, 0o666), "r+b"
+        ) as ledger:
+            stored = ledger.read(8)
+            used = int.from_bytes(stored, "little")
+            if len(stored) < 8 or used + cost > self._limit:
+                used = self._shrink(min(self._limit - cost, self._limit * 9 // 10))
+            ledger.seek(0)
+            ledger.write((used + cost).to_bytes(8, "little"))
 
     def _shrink(self, target: int) -> int:
         """Remove the entries that were used longest ago, and return the true size of the rest."""

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from gpu_loader.errors import FileError
-from gpu_loader.storage.store import Entry, R, T
-
-__all__ = ["LocalStore", "absolute", "unreadable"]
+from gpu_loader.storage.store import PathInfo, R, T
 
 
 def absolute(path: str) -> str:
@@ -38,24 +36,24 @@ class LocalStore:
     def address(self, path: str) -> str:
         return path
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> PathInfo | None:
         try:
             found = os.stat(path)
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
         except OSError as error:
             raise unreadable(path, error) from None
-        return Entry(path, stat.S_ISDIR(found.st_mode), found.st_size, found.st_mtime_ns, found.st_ino)
+        return PathInfo(path, stat.S_ISDIR(found.st_mode), found.st_size, found.st_mtime_ns, found.st_ino)
 
-    def children(self, path: str) -> list[Entry]:
+    def children(self, path: str) -> list[PathInfo]:
         try:
             paths = [os.path.join(path, name) for name in os.listdir(path)]
         except OSError as error:
             raise unreadable(path, error) from None
         # A broken link stays in the listing, with size -1, since it may stand for data.
-        return [self.stat(child) or Entry(child, False, -1) for child in paths]
+        return [self.stat(child) or PathInfo(child, False, -1) for child in paths]
 
-    def walk(self, path: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
+    def walk(self, path: str, enter: Callable[[str], bool]) -> Iterator[PathInfo]:
         waiting: list[tuple[str, tuple[str, ...]]] = [(path, ())]
         while waiting:
             folder, above = waiting.pop()

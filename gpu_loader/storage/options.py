@@ -5,9 +5,8 @@ import os
 from dataclasses import dataclass, fields
 from typing import TypedDict
 
+from gpu_loader.arguments import whole_number
 from gpu_loader.errors import ArgumentError
-
-__all__ = ["StoreArguments", "StoreOptions"]
 
 
 class StoreArguments(TypedDict, total=False):
@@ -35,8 +34,7 @@ class StoreOptions:
             raise ArgumentError(f"timeout={self.timeout!r} must be a positive number of seconds")
         for name, least in (("retries", 0), ("connections", 1), ("cache_bytes", 1)):
             value = getattr(self, name)
-            if not isinstance(value, int) or value < least:
-                raise ArgumentError(f"{name}={value!r} must be an int of at least {least}")
+            whole_number(f"{name}={value!r}", value, least, None, kind="an int", bools=True)
         if not isinstance(self.cache_dir, str | os.PathLike | None):
             raise ArgumentError(f"cache_dir={self.cache_dir!r} must be the path of a local directory")
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from itertools import pairwise
 
-__all__ = ["LONGEST_READ", "Range", "cut", "merge"]
-
 Range = tuple[int, int]  # Start and stop.
 
 LONGEST_READ = 8 * 2**20

@@ -9,10 +9,8 @@ from gpu_loader.storage.backends import ArrowBackend, Backend, Handle
 from gpu_loader.storage.options import StoreOptions
 from gpu_loader.storage.ranges import LONGEST_READ, cut
 from gpu_loader.storage.retry import retrying
-from gpu_loader.storage.store import Entry, R, T
+from gpu_loader.storage.store import PathInfo, R, T
 from gpu_loader.storage.timeouts import map_in_threads
-
-__all__ = ["RemoteStore"]
 
 # A listing of many pages, or an upload, is one call to the library.
 _LONG_CALL = 20
@@ -36,13 +34,13 @@ class RemoteStore:
     def address(self, path: str) -> str:
         return self.show(path) + self.query
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> PathInfo | None:
         return self._call(path, lambda: self.backend.stat(path))
 
-    def children(self, path: str) -> list[Entry]:
+    def children(self, path: str) -> list[PathInfo]:
         return self._call(path, lambda: self.backend.listing(path), _LONG_CALL)
 
-    def walk(self, path: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
+    def walk(self, path: str, enter: Callable[[str], bool]) -> Iterator[PathInfo]:
         backend = self.backend
         if isinstance(backend, ArrowBackend):  # One flat listing takes the fewest requests.
             for entry in self._call(path, lambda: backend.listing(path, recursive=True), _LONG_CALL):

@@ -18,8 +18,6 @@ from gpu_loader.storage.retry import retrying
 from gpu_loader.storage.store import Store
 from gpu_loader.storage.uri import Uri, is_uri, secrets_in
 
-__all__ = ["resolve", "resolve_beside"]
-
 _ARROW_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs"} | {
     scheme: scheme for scheme in ("abfs", "abfss", "hdfs", "viewfs")
 }

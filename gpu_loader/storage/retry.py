@@ -10,8 +10,6 @@ from gpu_loader.storage.store import R
 from gpu_loader.storage.timeouts import call_within, pause
 from gpu_loader.storage.uri import redact
 
-__all__ = ["retrying"]
-
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 10.0
 # pyarrow reports nearly everything as OSError, so only the text tells the kinds apart.

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol, TypeVar
 
-__all__ = ["Entry", "Store"]
-
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Entry(NamedTuple):
+class PathInfo(NamedTuple):
     """A file or a directory, as a listing gives it."""
 
     path: str
@@ -28,13 +26,13 @@ class Store(Protocol):
     def address(self, path: str) -> str:
         """Like `show`, with the harmless URI options that lead back to the same server."""
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> PathInfo | None:
         """What is at `path`, if anything."""
 
-    def children(self, path: str) -> list[Entry]:
+    def children(self, path: str) -> list[PathInfo]:
         """What a directory holds."""
 
-    def walk(self, path: str, enter: Callable[[str], bool]) -> Iterator[Entry]:
+    def walk(self, path: str, enter: Callable[[str], bool]) -> Iterator[PathInfo]:
         """All that lies below a directory, except inside directories whose name fails `enter`."""
 
     def read(self, path: str, start: int, length: int) -> bytes:

@@ -1,137 +1,77 @@
-"""The threads that wait on a network. All are daemons, so a stalled one cannot keep the process alive."""
+"""Calls that wait on a network. Their threads are daemons, so a stalled one cannot keep the process alive."""
 
 import atexit
-import heapq
-import itertools
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from functools import partial
 
 import pyarrow.fs
 
 from gpu_loader.storage.store import R, T
+from gpu_loader.threads import Task, ThreadPool, own_pool_closed
 
-__all__ = ["Pool", "call_within", "map_in_threads", "pause"]
-
-_THREAD_NAME = "gpu_loader-io"
 _POLL_SECONDS = 0.1
 _EXIT_GRACE_SECONDS = 1.0
 
-_current = threading.local()
-_calls: set[threading.Thread] = set()
+_calls: set[object] = set()
 _exiting = threading.Event()
 
 
-class Pool:
-    """Runs tasks, lowest priority number first, on threads that last only while there is work."""
-
-    def __init__(self, size: int) -> None:
-        self._free = size
-        self._tasks: list[tuple[int, int, Callable[[], object]]] = []
-        self._numbers = itertools.count()
-        self._lock = threading.Lock()
-        self._closed = threading.Event()
-
-    def submit(self, priority: int, task: Callable[[], object]) -> None:
-        """Queue a task, which must catch its own errors. A closed pool drops it."""
-        with self._lock:
-            if self._closed.is_set() or _exiting.is_set():
-                return
-            heapq.heappush(self._tasks, (priority, next(self._numbers), task))
-            if not self._free:
-                return
-            self._free -= 1
-        threading.Thread(target=self._work, name=_THREAD_NAME, daemon=True).start()
-
-    def future(self, priority: int, work: Callable[[], R]) -> Future[R]:
-        future: Future[R] = Future()
-        self.submit(priority, partial(_settle, future, work))
-        return future
-
-    def result(self, future: Future[R]) -> R:
-        """Wait for a future, unless the pool closes first."""
-        _wait(future, float("inf"), self._closed)
-        return future.result()
-
-    def close(self) -> None:
-        """Drop the queued tasks. Running ones stop at their next wait."""
-        with self._lock:
-            self._closed.set()
-            self._tasks.clear()
-
-    def _work(self) -> None:
-        _current.closed = self._closed
-        while task := self._next_task():
-            task()
-
-    def _next_task(self) -> Callable[[], object] | None:
-        with self._lock:
-            if self._tasks:
-                return heapq.heappop(self._tasks)[2]
-            self._free += 1
-            return None
+def network_threads(size: int) -> ThreadPool:
+    return ThreadPool(size, "gpu_loader-io")
 
 
 def map_in_threads(work: Callable[[T], R], items: Iterable[T], size: int) -> Iterator[R]:
     """Results in order, with a bounded number of them waiting."""
-    pool = Pool(size)
-    waiting: deque[Future[R]] = deque()
+    pool = network_threads(size)
+    waiting: deque[Task[R]] = deque()
     try:
         for item in items:
-            waiting.append(pool.future(0, partial(work, item)))
+            waiting.append(pool.submit(partial(work, item)))
             if len(waiting) >= 2 * size:
-                yield pool.result(waiting.popleft())
+                yield waiting.popleft().result()
         while waiting:
-            yield pool.result(waiting.popleft())
+            yield waiting.popleft().result()
     finally:
         pool.close()
 
 
 def call_within(seconds: float, work: Callable[[], R]) -> R:
     """Give up on a call that does not return. Nothing can interrupt it, so it is left to its thread."""
-    closed = getattr(_current, "closed", _exiting)
+    closed, token = own_pool_closed() or _exiting, object()
     if closed.is_set() or _exiting.is_set():
         raise CancelledError
-    future: Future[R] = Future()
 
-    def run() -> None:
-        _settle(future, work)
-        _calls.discard(threading.current_thread())
+    def run() -> R:
+        try:
+            return work()
+        finally:
+            _calls.discard(token)
 
-    thread = threading.Thread(target=run, name=_THREAD_NAME, daemon=True)
-    _calls.add(thread)
-    thread.start()
-    if not _wait(future, seconds, closed):
+    _calls.add(token)
+    call: Task[R] = network_threads(1).submit(run)
+    if not wait_for(call.done, closed, seconds):
         raise TimeoutError(f"no answer in {seconds:g} s")
-    return future.result()
+    return call.result()
 
 
 def pause(seconds: float) -> None:
     """Sleep, unless this thread's pool closes."""
-    if getattr(_current, "closed", _exiting).wait(seconds):
+    if (own_pool_closed() or _exiting).wait(seconds):
         raise CancelledError
 
 
-def _settle(future: Future[R], work: Callable[[], R]) -> None:
-    try:
-        future.set_result(work())
-    except BaseException as error:
-        future.set_exception(error)
-
-
-def _wait(future: Future[R], seconds: float, closed: threading.Event) -> bool:
+def wait_for(done: threading.Event, closed: threading.Event, seconds: float = float("inf")) -> bool:
+    """Whether `done` was set in time. Raises if `closed` is set first, or Python exits."""
     deadline = time.monotonic() + seconds
     while not closed.is_set() and not _exiting.is_set():
-        try:
-            future.exception(max(0, min(_POLL_SECONDS, deadline - time.monotonic())))
-        except TimeoutError:
-            if time.monotonic() >= deadline:
-                return False
-        else:
+        if done.wait(max(0, min(_POLL_SECONDS, deadline - time.monotonic()))):
             return True
+        if time.monotonic() >= deadline:
+            return False
     raise CancelledError
 
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
 
-__all__ = ["Uri", "is_uri", "redact", "secrets_in"]
-
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*::)*[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 # A password may hold a bare slash, as AWS keys do, but `host:8020/a@b` has a port and no password.
 _USER = re.compile(r"([^/@:]*)(?::(?!\d+/)([^@]*))?@")

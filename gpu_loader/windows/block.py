@@ -11,6 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
 @dataclass(frozen=True)
 class Ragged:
     """Lists. A slice keeps all of `values`, so its int64 offsets need not start at 0."""

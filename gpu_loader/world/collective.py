@@ -15,8 +15,6 @@ from gpu_loader.world import environment, groups, running
 from gpu_loader.world.detection import World
 from gpu_loader.world.mpi import start_mpi
 
-__all__ = ["all_gather_bytes", "verify_same"]
-
 # Takes this rank's bytes and every rank's count, and returns all their bytes end to end.
 _Concatenate = Callable[[bytes, list[int]], bytes]
 

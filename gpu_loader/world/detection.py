@@ -1,12 +1,10 @@
 """Rank and size, from the arguments, a group, torch.distributed or the launcher."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
+from gpu_loader.arguments import whole_number
 from gpu_loader.errors import ArgumentError, WorldError
 from gpu_loader.world import environment, groups, running
-
-__all__ = ["MAX_RANKS", "World"]
 
 # The plan holds a few integers for each rank.
 MAX_RANKS = 2**20
@@ -58,19 +56,11 @@ def _checked(rank: object, size: object) -> tuple[int, int]:
             f"global_size={size!r} was given without global_rank; pass both, or neither to take them from "
             "the launcher. The rows per step are batch_size="
         )
-    rank, size = _whole("global_rank", rank), _whole("global_size", size)
-    if size < 1:
-        raise ArgumentError(f"global_size must be at least 1, not {size}")
+    rank = whole_number("global_rank", rank, None, None, kind="an int")
+    size = whole_number("global_size", size, 1, None, kind="an int")
     if not 0 <= rank < size:
         raise ArgumentError(f"global_rank={rank} is outside global_size={size}; ranks are 0 to {size - 1}")
     return rank, size
-
-
-def _whole(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        hint = "; call it" if callable(value) else ""
-        raise ArgumentError(f"{name} must be an int, not {value!r}{hint}")
-    return int(value)
 
 
 def _launched() -> tuple[tuple[int, int], str]:

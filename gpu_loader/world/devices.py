@@ -10,8 +10,6 @@ import torch
 from gpu_loader.errors import ArgumentError, DeviceError
 from gpu_loader.world.detection import World
 
-__all__ = ["default_threads", "resolve_device"]
-
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 

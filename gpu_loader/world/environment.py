@@ -7,17 +7,6 @@ from dataclasses import dataclass
 
 from gpu_loader.errors import WorldError
 
-__all__ = [
-    "MPI_LAUNCHERS",
-    "Launch",
-    "has_meeting_point",
-    "is_slurm_task",
-    "keep_gloo_on_loopback",
-    "launch",
-    "local_place",
-    "slurm_meeting_point",
-]
-
 
 @dataclass(frozen=True)
 class Launch:

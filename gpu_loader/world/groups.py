@@ -4,8 +4,6 @@ from typing import Any
 
 from gpu_loader.errors import ArgumentError, WorldError
 
-__all__ = ["communicator", "is_mpi", "rank_and_size"]
-
 # What torch.distributed.new_group returns on the ranks that it leaves out.
 _NOT_A_MEMBER = -100
 

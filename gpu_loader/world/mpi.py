@@ -13,8 +13,6 @@ from typing import Any
 from gpu_loader.errors import WorldError
 from gpu_loader.world import environment, running
 
-__all__ = ["abort_on_uncaught_exception", "failing_together", "start_mpi"]
-
 
 def start_mpi() -> Any:
     """Start MPI if need be, and return the communicator of all the launcher's ranks."""

@@ -9,21 +9,19 @@ from gpu_loader import errors
 from gpu_loader.world.collective import all_gather_bytes
 from gpu_loader.world.groups import rank_and_size
 
-__all__ = ["Team"]
-
 _DONE, _FAILED = b"+", b"-"
 
 
 @dataclass(frozen=True)
-class Team:
-    """With no group, a team of one that runs no collective."""
+class RankGroup:
+    """With no group, one rank that runs no collective."""
 
     group: Any = None
     rank: int = 0
     size: int = 1
 
     @classmethod
-    def of(cls, group: Any) -> "Team":
+    def of(cls, group: Any) -> "RankGroup":
         return cls() if group is None else cls(group, *rank_and_size(group))
 
     def gather(self, work: Callable[[], bytes]) -> list[bytes]:

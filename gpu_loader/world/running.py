@@ -3,8 +3,6 @@
 import sys
 from typing import Any
 
-__all__ = ["horovod", "mpi", "torch_distributed"]
-
 
 def torch_distributed() -> Any:
     """`torch.distributed` if it is initialised, else None."""

@@ -8,8 +8,6 @@ from typing import Any, Protocol
 
 from gpu_loader.errors import ArgumentError, LoaderWarning
 
-__all__ = ["refuse_second_sharding", "watch_resumed_epoch"]
-
 # The first reads on rank 0 alone and deals each batch out. The second keeps one batch in every `size`.
 _ACCELERATE_SHARDERS = ("DataLoaderDispatcher.", "IterableDatasetShard.")
 

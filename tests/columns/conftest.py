@@ -1,9 +1,6 @@
-from functools import partial
-
 import pytest
 
-from gpu_loader.engines.arrow import engine
-from gpu_loader.engines.arrow import filling as host
+from gpu_loader.engines.arrow import engine, filling
 from gpu_loader.engines.arrow.chunks import RowGroup
 
 
@@ -19,7 +16,7 @@ def direct(monkeypatch):
         return coded
 
     monkeypatch.setattr(engine, "DIRECT_ROWS", 1)
-    monkeypatch.setattr(host, "split_spans", partial(host.split_spans, span_rows=1))
+    monkeypatch.setattr(filling, "RUN_ROWS", 1)
     monkeypatch.setattr(RowGroup, "decode", noted)
     return taken
 

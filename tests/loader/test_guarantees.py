@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_loader import ArgumentError, Loader, LoaderWarning
-from gpu_loader.engines.reads import Reads
+from gpu_loader.engines.reads import ReadPlanner
 from tests.loader.ids import epoch_of, ranks, real, write_ids
 
 pytestmark = pytest.mark.filterwarnings("ignore:a shuffle window")
@@ -84,8 +84,10 @@ def test_drop_last_leaves_out_other_rows_each_epoch(uneven):
 
 
 def test_a_rank_reads_only_its_own_row_groups_and_columns(uneven, monkeypatch):
-    planned, plan = [], Reads.plan
-    monkeypatch.setattr(Reads, "plan", lambda self, pieces: planned.extend(pieces) or plan(self, pieces))
+    planned, plan = [], ReadPlanner.plan
+    monkeypatch.setattr(
+        ReadPlanner, "plan", lambda self, pieces: planned.extend(pieces) or plan(self, pieces)
+    )
     narrow, wide = Loader(uneven, 0, 4, columns=["id"]), Loader(uneven, 0, 4)
     list(narrow)
     assert [piece.group for piece in planned] == [0, 1, 2, 3, 4]

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_loader import ArgumentError, Loader, LoaderWarning, Mix, StateError
-from gpu_loader.engines.reads import Reads
+from gpu_loader.engines.reads import ReadPlanner
 from gpu_loader.plan.state import seal
 from tests.loader.ids import epoch_of, ids_of, ranks, real, run_leg, write_ids
 
@@ -141,8 +141,10 @@ def test_resuming_reads_only_the_windows_that_it_needs(tmp_path, monkeypatch):
     catalog = write_ids(tmp_path, [[10] * 40])
     options = {"batch_size": 10, "shuffle": True, "shuffle_buffer": 40}
     _, state = run_leg(ranks(catalog, 1, **options), None, 35)
-    planned, plan = [], Reads.plan
-    monkeypatch.setattr(Reads, "plan", lambda self, pieces: planned.extend(pieces) or plan(self, pieces))
+    planned, plan = [], ReadPlanner.plan
+    monkeypatch.setattr(
+        ReadPlanner, "plan", lambda self, pieces: planned.extend(pieces) or plan(self, pieces)
+    )
     run_leg(ranks(catalog, 1, **options), state, None)
     assert len(planned) == 8
 

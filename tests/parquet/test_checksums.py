@@ -3,8 +3,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gpu_loader.catalog import Opened
 from gpu_loader.parquet.checksums import find_damage
+from gpu_loader.parquet.opening import Opened
 
 
 def damage(content):

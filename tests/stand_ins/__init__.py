@@ -47,8 +47,8 @@ def _module(name, members):
 
 def _forget_engine():
     """Unload the modules that have bound the libraries' names."""
-    bound = ("columns", "engine", "interop", "reader", "rows", "values")
-    names = ["gpu_loader.engines.cudf.assembly", *(f"gpu_loader.engines.cudf.{name}" for name in bound)]
+    bound = ("columns", "engine", "interop", "reader", "rows", "runs", "values")
+    names = [f"gpu_loader.engines.cudf.{name}" for name in bound]
     for name in names:
         package, _, leaf = name.rpartition(".")
         vars(sys.modules[package]).pop(leaf, None)

@@ -8,16 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from gpu_loader.catalog.dataset import DataSet
-from gpu_loader.catalog.filters.fetching import open_reader
-from gpu_loader.catalog.filters.pruning import Verdict, judge_folders, judge_groups
+from gpu_loader.catalog.filters.pruning import Matches, judge_folders, judge_groups
 from gpu_loader.catalog.filters.selection import STREAM_ROWS, Selector, Stage
-from gpu_loader.catalog.groups import Ints, RowGroups
+from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.errors import LoaderWarning
-from gpu_loader.fetch.fetcher import Reader
+from gpu_loader.fetch import Fetcher, open_fetcher
+from gpu_loader.native.arrays import Ints
 from gpu_loader.world import World
-from gpu_loader.world.rank_group import Team
-
-__all__ = ["Progress", "count_matches"]
+from gpu_loader.world.rank_group import RankGroup
 
 Progress = Callable[[str, int, int], None]
 
@@ -30,7 +28,7 @@ def count_matches(
     data_set: DataSet,
     groups: RowGroups,
     stages: Sequence[Stage],
-    team: Team,
+    ranks: RankGroup,
     footers: dict[int, bytes],
     progress: Progress,
 ) -> RowGroups:
@@ -38,18 +36,18 @@ def count_matches(
     selector = Selector(data_set, stages)
     partitions = data_set.partitions
     verdicts = judge_folders(selector.filters[-1], partitions)[partitions.folder_of][groups.file]
-    counts = np.where(verdicts == Verdict.ALL, groups.rows, 0)
-    undecided = np.flatnonzero(verdicts == Verdict.SOME)
-    owners = groups.file[undecided] % team.size
+    counts = np.where(verdicts == Matches.ALL, groups.rows, 0)
+    undecided = np.flatnonzero(verdicts == Matches.SOME)
+    owners = groups.file[undecided] % ranks.size
 
     def count_share() -> bytes:
-        mine = undecided[owners == team.rank]
-        with contextlib.closing(open_reader(data_set, footers)) as reader:
-            counter = _Counter(data_set, groups, selector, reader, counts, alone=team.group is None)
+        mine = undecided[owners == ranks.rank]
+        with contextlib.closing(open_fetcher(data_set.files, footers)) as fetcher:
+            counter = _Counter(data_set, groups, selector, fetcher, counts, alone=ranks.group is None)
             counter.run(np.unique(groups.file[mine]).tolist(), progress)
         return bytes(counts[mine].astype("<i8").data)
 
-    shares = team.gather(count_share)
+    shares = ranks.gather(count_share)
     counts[undecided[np.argsort(owners, kind="stable")]] = np.frombuffer(b"".join(shares), "<i8")
     return groups.holding(counts, np.zeros_like(counts), counts)
 
@@ -62,12 +60,12 @@ class _Counter:
         data_set: DataSet,
         groups: RowGroups,
         selector: Selector,
-        reader: Reader,
+        fetcher: Fetcher,
         counts: Ints,
         alone: bool,
     ) -> None:
         self._data_set, self._groups, self._selector = data_set, groups, selector
-        self._reader, self._counts, self._alone = reader, counts, alone
+        self._fetcher, self._counts, self._alone = fetcher, counts, alone
 
     def run(self, files: list[int], progress: Progress) -> None:
         store = self._data_set.store
@@ -82,11 +80,11 @@ class _Counter:
         locations = [self._data_set.locate(file, leaf.name) for _, leaf in test.inputs]
         indices = self._groups.index[entries].tolist()
         verdicts = judge_groups(
-            test, self._reader.metadata(file), indices, locations, self._selector.keys(file)
+            test, self._fetcher.metadata(file), indices, locations, self._selector.keys(file)
         )
-        whole = entries[verdicts == Verdict.ALL]
+        whole = entries[verdicts == Matches.ALL]
         self._counts[whole] = self._groups.rows[whole]
-        left: Ints = entries[verdicts == Verdict.SOME]
+        left: Ints = entries[verdicts == Matches.SOME]
         return left
 
     def _spans(self, files: Iterable[Ints]) -> Iterator[Ints]:
@@ -107,7 +105,7 @@ class _Counter:
     def _count(self, entries: Ints) -> int:
         file, indices = int(self._groups.file[entries[0]]), self._groups.index[entries].tolist()
         stream = bool(self._groups.stored[entries].max() > STREAM_ROWS)
-        with self._reader.request(file, indices, self._selector.columns(file), stream).open() as opened:
+        with self._fetcher.request(file, indices, self._selector.columns(file), stream).open() as opened:
             for entry, index in zip(entries, indices, strict=True):
                 self._counts[entry] = np.count_nonzero(self._selector.mask(opened, file, index))
         return file

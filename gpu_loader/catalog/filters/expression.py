@@ -11,11 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpu_loader.catalog.groups import Mask
 from gpu_loader.catalog.schema.leaves import Leaf
 from gpu_loader.errors import ArgumentError, ColumnError
-
-__all__ = ["Filter", "decode_expression", "describe_expression", "encode_expression", "parse_filters"]
+from gpu_loader.native.arrays import Mask
+from gpu_loader.parquet.types import storage_of
 
 # A leaf, and the path by which the expression names it: ("s", "a"), or ("s.a",) as in `columns=`.
 _Input = tuple[tuple[str, ...], Leaf]
@@ -168,19 +167,15 @@ def _leaf_type(leaf: Leaf) -> pa.DataType:
     return pa.list_(leaf.value_type, leaf.width if leaf.nesting == "fixed" else -1)
 
 
-def _storage(array: pa.Array | None) -> pa.Array | None:
-    return array.storage if isinstance(array, pa.ExtensionArray) else array
-
-
 def _child(array: pa.Array | None, name: str) -> pa.Array | None:
-    struct = _storage(array)
+    struct = storage_of(array)
     if not isinstance(struct, pa.StructArray) or struct.type.get_field_index(name) < 0:
         return None
     return pc.struct_field(struct, [struct.type.get_field_index(name)])
 
 
 def _conform(array: pa.Array | None, kind: pa.DataType, rows: int) -> pa.Array:
-    array = _storage(array)
+    array = storage_of(array)
     if array is None or pa.types.is_null(array.type):
         return pa.nulls(rows, kind)
     if not pa.types.is_struct(kind):

@@ -1,4 +1,4 @@
-"""The engines' way to a catalog's bytes."""
+"""The engines' way to a catalog's bytes, and to the rows among them that pass its filters."""
 
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
@@ -7,36 +7,25 @@ import numpy as np
 
 from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.selection import STREAM_ROWS, Selector, Stage
-from gpu_loader.catalog.groups import Mask, RowGroups
-from gpu_loader.fetch.fetcher import Opened, Reader, Request
-from gpu_loader.fetch.footers import changed
-from gpu_loader.fetch.local import LocalReader
-from gpu_loader.fetch.remote import RemoteReader
+from gpu_loader.catalog.groups import RowGroups
+from gpu_loader.fetch import ChunkRequest, open_fetcher
+from gpu_loader.native.arrays import Mask
 from gpu_loader.storage.remote import RemoteStore
 
-__all__ = ["Fetcher", "Opened", "Request", "open_reader"]
 
-
-def open_reader(data_set: DataSet, footers: dict[int, bytes]) -> Reader:
-    """The reader that suits the store. `footers` are those that need no second download."""
-    if isinstance(data_set.store, RemoteStore):
-        return RemoteReader(data_set, data_set.store, footers)
-    return LocalReader(data_set)
-
-
-class Fetcher:
+class FilteringFetcher:
     """Reads for one pass. Safe to use from many threads."""
 
     def __init__(self, data_set: DataSet, groups: RowGroups, stages: Sequence[Stage]) -> None:
         self._data_set, self._groups = data_set, groups
-        self._reader = open_reader(data_set, {})
+        self._fetcher = open_fetcher(data_set.files, {})
         self._selector = Selector(data_set, stages)
-        self._prefetch_filters = bool(stages) and isinstance(self._reader, RemoteReader)
-        self._with_filter_columns: WeakValueDictionary[tuple[int, int], Request] = WeakValueDictionary()
+        self._prefetch_filters = bool(stages) and isinstance(data_set.store, RemoteStore)
+        self._with_filter_columns: WeakValueDictionary[tuple[int, int], ChunkRequest] = WeakValueDictionary()
 
     def request(
         self, file: int, groups: Sequence[int], columns: Sequence[int], *, stream: bool = False
-    ) -> Request:
+    ) -> ChunkRequest:
         """Ask for Parquet columns of some row groups of a file. Never blocks.
 
         With `stream`, nothing is fetched until it is read: for row groups too large to hold.
@@ -47,8 +36,10 @@ class Fetcher:
             or not self._prefetch_filters
             or not any(self._is_filtered(file, group) for group in groups)
         ):
-            return self._reader.request(file, groups, columns, stream)
-        request = self._reader.request(file, groups, sorted({*columns, *self._selector.columns(file)}), False)
+            return self._fetcher.request(file, groups, columns, stream)
+        request = self._fetcher.request(
+            file, groups, sorted({*columns, *self._selector.columns(file)}), False
+        )
         for group in groups:
             self._with_filter_columns[file, group] = request
         return request
@@ -62,17 +53,17 @@ class Fetcher:
             return np.ones(stored, bool)
         request = self._with_filter_columns.get((file, group))
         if request is None:
-            request = self._reader.request(file, [group], self._selector.columns(file), stored > STREAM_ROWS)
+            request = self._fetcher.request(file, [group], self._selector.columns(file), stored > STREAM_ROWS)
         with request.open() as opened:
             mask = self._selector.mask(opened, file, group)
         if (found := int(np.count_nonzero(mask))) != expected:
             how = f"{expected:,} rows of row group {group} passed the filters, and now {found:,} do"
-            raise changed(self._data_set, file, how)
+            raise self._data_set.files.changed(file, how)
         return mask
 
     def close(self) -> None:
         """Stop fetching. Anything that waits in `open` raises."""
-        self._reader.close()
+        self._fetcher.close()
 
     def _is_filtered(self, file: int, group: int) -> bool:
         try:

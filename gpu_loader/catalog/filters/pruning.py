@@ -15,11 +15,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpu_loader.catalog.filters.expression import Filter
-from gpu_loader.catalog.groups import Ints
 from gpu_loader.catalog.schema.file_schema import Location
+from gpu_loader.native.arrays import Ints
 from gpu_loader.sources.hive import Partitions
-
-__all__ = ["Verdict", "judge_folders", "judge_groups"]
 
 # Things that could be true of a row. Each row fits at least one of them.
 _Cases = list[pc.Expression]
@@ -27,7 +25,7 @@ _MAX_CASES = 32
 _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
-class Verdict(IntEnum):
+class Matches(IntEnum):
     NONE = 0
     SOME = 1  # Only the rows can tell.
     ALL = 2
@@ -38,9 +36,9 @@ def judge_folders(test: Filter, partitions: Partitions) -> Ints:
     count = int(partitions.folder_of.max()) + 1
     keys = {leaf.name: partitions.values[leaf.name] for _, leaf in test.inputs if leaf.partition}
     if len(keys) == len(test.inputs):
-        return np.where(test.mask(keys, count), Verdict.ALL, Verdict.NONE)
+        return np.where(test.mask(keys, count), Matches.ALL, Matches.NONE)
     if not keys:
-        return np.full(count, Verdict.SOME, np.int64)
+        return np.full(count, Matches.SOME, np.int64)
     facts = [[[_is(pc.field(key), values[at])] for key, values in keys.items()] for at in range(count)]
     return _judge(test, facts)
 
@@ -136,4 +134,4 @@ def _judge(test: Filter, facts: Sequence[Sequence[_Cases]]) -> Ints:
         return found
 
     passes, fails = possible(test.expression), possible(~test.expression | test.expression.is_null())
-    return np.where(passes == fails, Verdict.SOME, np.where(passes, Verdict.ALL, Verdict.NONE))
+    return np.where(passes == fails, Matches.SOME, np.where(passes, Matches.ALL, Matches.NONE))

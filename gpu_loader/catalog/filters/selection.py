@@ -6,15 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.expression import Filter
-from gpu_loader.catalog.groups import Mask, RowGroups
+from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.errors import FileError
-from gpu_loader.fetch.fetcher import Opened
-
-__all__ = ["STREAM_ROWS", "Selector", "Stage"]
+from gpu_loader.native.arrays import Mask
+from gpu_loader.parquet.opening import Opened, open_reader
 
 # The filter's columns of a larger row group are fetched bit by bit.
 STREAM_ROWS = 2**22
@@ -67,15 +65,7 @@ class Selector:
         return mask
 
     def _evaluate(self, opened: Opened, file: int, group: int) -> list[Mask]:
-        reader = pq.ParquetReader()
-        reader.open(
-            opened.source,
-            metadata=opened.metadata,
-            buffer_size=2**20,
-            pre_buffer=False,
-            coerce_int96_timestamp_unit="us",
-            page_checksum_verification=True,
-        )
+        reader = open_reader(opened.source, opened.metadata, stream=True)
         stored, keys, done = opened.metadata.row_group(group).num_rows, self.keys(file), 0
         passes = [np.empty(stored, bool) for _ in self.filters]
         for batch in reader.iter_batches(_BATCH_ROWS, [group], self.columns(file), use_threads=False):

@@ -1,4 +1,4 @@
-"""One schema, flattened to its leaves. Files with the same schema share one layout."""
+"""One schema, flattened to its leaves. Files with the same schema share one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from gpu_loader.errors import FileError
 from gpu_loader.parquet.limits import MAX_COLUMNS, MAX_NESTING
-
-__all__ = ["Layout", "Location", "Nesting", "Shape", "Slot", "plain_type"]
+from gpu_loader.parquet.types import plain_type
 
 Nesting = Literal["scalar", "list", "fixed"]
 
@@ -43,8 +42,8 @@ class Shape(NamedTuple):
         return f"list<{self.value_type}>" if self.nesting == "list" else str(self.value_type)
 
 
-class Slot(NamedTuple):
-    """A leaf as one layout has it."""
+class StoredLeaf(NamedTuple):
+    """A leaf as one file's schema has it."""
 
     location: Location
     shape: Shape
@@ -55,24 +54,24 @@ class Slot(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class FileSchema:
     """The leaves of a schema, in order."""
 
-    slots: tuple[Slot, ...]
+    leaves: tuple[StoredLeaf, ...]
 
     @cached_property
     def locations(self) -> dict[str, Location]:
         """The leaves that have values to read."""
-        return {slot.name: slot.location for slot in self.slots if not slot.shape.is_null}
+        return {stored.name: stored.location for stored in self.leaves if not stored.shape.is_null}
 
     @classmethod
-    def of(cls, arrow_schema: pa.Schema, parquet_schema: Any, shown: str) -> "Layout":
+    def of(cls, arrow_schema: pa.Schema, parquet_schema: Any, shown: str) -> "FileSchema":
         if len(parquet_schema) > MAX_COLUMNS:
             raise FileError(
                 f"{shown} has {len(parquet_schema):,} columns, past the limit of {MAX_COLUMNS:,}; "
                 "store wide features as a fixed-size list"
             )
-        slots, column = [], 0
+        leaves, column = [], 0
         for field in arrow_schema:
             if _depth(field.type) > MAX_NESTING:
                 raise FileError(
@@ -84,22 +83,9 @@ class Layout:
                 # pyarrow gives an interval as plain bytes, which would be hashed.
                 interval = stored.converted_type == "INTERVAL"
                 shape = Shape(pa.null(), unsupported="an interval") if interval else _shape(kind)
-                slots.append(Slot(Location(column, path, stored.physical_type == "INT96"), shape))
+                leaves.append(StoredLeaf(Location(column, path, stored.physical_type == "INT96"), shape))
                 column += _column_count(kind)
-        return cls(tuple(slots))
-
-
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type of the values, whatever encoding or extension wraps them."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return plain_type(kind.storage_type)
-    if pa.types.is_dictionary(kind):
-        return plain_type(kind.value_type)
-    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
-        return pa.string()
-    if pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):
-        return pa.binary()
-    return kind
+        return cls(tuple(leaves))
 
 
 def _children(kind: pa.DataType) -> list[pa.DataType]:

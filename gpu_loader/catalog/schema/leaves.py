@@ -1,4 +1,4 @@
-"""One schema for the whole data set, from the layouts of its files."""
+"""One schema for the whole data set, from those of its files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from gpu_loader.catalog.schema.file_schema import Layout, Nesting, Shape, Slot
+from gpu_loader.catalog.schema.file_schema import FileSchema, Nesting, Shape, StoredLeaf
 from gpu_loader.catalog.schema.widening import widen
-
-__all__ = ["LayoutUse", "Leaf", "row_bytes", "unify"]
 
 
 @dataclass(frozen=True)
@@ -30,24 +28,24 @@ class Leaf:
     path: tuple[str, ...] = ()
 
 
-class LayoutUse(NamedTuple):
-    """A layout, and what the footers of its files add up to."""
+class SchemaUse(NamedTuple):
+    """A schema, and what the footers of its files add up to."""
 
-    layout: Layout
+    schema: FileSchema
     example: str
     rows: int
-    values: Sequence[int]  # By slot.
-    nulls: Sequence[int]  # By slot; negative if some footer does not say.
+    values: Sequence[int]  # By leaf.
+    nulls: Sequence[int]  # By leaf; negative if some footer does not say.
 
 
-def unify(uses: Sequence[LayoutUse]) -> dict[str, Leaf]:
+def unify(uses: Sequence[SchemaUse]) -> dict[str, Leaf]:
     """Match leaves by name. Files with no rows have a say only if all files are like that."""
     with_rows = [use for use in uses if use.rows]
     uses = with_rows or uses[:1]
     found: dict[str, list[tuple[int, int]]] = {}
     for number, use in enumerate(uses):
-        for at, slot in enumerate(use.layout.slots):
-            found.setdefault(slot.name, []).append((number, at))
+        for at, stored in enumerate(use.schema.leaves):
+            found.setdefault(stored.name, []).append((number, at))
     leaves = {name: _unify_leaf(name, places, uses) for name, places in found.items()}
     _check_structs(leaves, found, uses)
     _check_case(leaves, found, uses)
@@ -71,19 +69,19 @@ def _output_width(kind: pa.DataType) -> int:
     return int(kind.bit_width) // 8 if pa.types.is_integer(kind) or pa.types.is_floating(kind) else 8
 
 
-def _unify_leaf(name: str, places: Sequence[tuple[int, int]], uses: Sequence[LayoutUse]) -> Leaf:
-    slots = [(uses[number].layout.slots[at], uses[number].example) for number, at in places]
-    path = slots[0][0].location.path
-    shape, problem = _common_shape(name, slots)
+def _unify_leaf(name: str, places: Sequence[tuple[int, int]], uses: Sequence[SchemaUse]) -> Leaf:
+    leaves = [(uses[number].schema.leaves[at], uses[number].example) for number, at in places]
+    path = leaves[0][0].location.path
+    shape, problem = _common_shape(name, leaves)
     holders = {number for number, _ in places}
-    if len(holders) < len(places) or any(slot.location.path != path for slot, _ in slots):
-        files = " and ".join(dict.fromkeys([slots[0][1], slots[-1][1]]))
+    if len(holders) < len(places) or any(stored.location.path != path for stored, _ in leaves):
+        files = " and ".join(dict.fromkeys([leaves[0][1], leaves[-1][1]]))
         problem = (
             f"two different columns are both named {name!r} in {files}; "
             "leave it out with columns=, or rename one of them"
         )
     lacking = [use for number, use in enumerate(uses) if number not in holders]
-    missing_in = next((use.example for use in lacking if not _has_null_parent(use.layout, path)), None)
+    missing_in = next((use.example for use in lacking if not _has_null_parent(use.schema, path)), None)
     absent = sum(use.rows for use in lacking)
     counts = [uses[number].nulls[at] for number, at in places]
     return Leaf(
@@ -98,15 +96,15 @@ def _unify_leaf(name: str, places: Sequence[tuple[int, int]], uses: Sequence[Lay
     )
 
 
-def _common_shape(name: str, slots: Sequence[tuple[Slot, str]]) -> tuple[Shape, str | None]:
-    if all(slot.shape == slots[0][0].shape for slot, _ in slots):
-        return slots[0][0].shape, None
-    zone = next(filter(None, (getattr(slot.shape.value_type, "tz", None) for slot, _ in slots)), None)
+def _common_shape(name: str, leaves: Sequence[tuple[StoredLeaf, str]]) -> tuple[Shape, str | None]:
+    if all(stored.shape == leaves[0][0].shape for stored, _ in leaves):
+        return leaves[0][0].shape, None
+    zone = next(filter(None, (getattr(stored.shape.value_type, "tz", None) for stored, _ in leaves)), None)
     seen: dict[Shape, str] = {}
     common = Shape(pa.null())
-    for slot, file in slots:
-        shape = slot.shape
-        if slot.location.int96 and not shape.unsupported:  # INT96 cannot say whether it has a zone.
+    for stored, file in leaves:
+        shape = stored.shape
+        if stored.location.int96 and not shape.unsupported:  # INT96 cannot say whether it has a zone.
             shape = shape._replace(value_type=pa.timestamp("us", zone))
         wider = widen(common, shape)
         if wider is None:
@@ -124,15 +122,15 @@ def _drift(name: str, one: object, one_file: str, other: object, other_file: str
     )
 
 
-def _has_null_parent(layout: Layout, path: tuple[str, ...]) -> bool:
+def _has_null_parent(schema: FileSchema, path: tuple[str, ...]) -> bool:
     parents = {path[:depth] for depth in range(1, len(path))}
     return bool(parents) and any(
-        slot.location.path in parents and slot.shape.is_null for slot in layout.slots
+        stored.location.path in parents and stored.shape.is_null for stored in schema.leaves
     )
 
 
 def _check_structs(
-    leaves: dict[str, Leaf], found: dict[str, list[tuple[int, int]]], uses: Sequence[LayoutUse]
+    leaves: dict[str, Leaf], found: dict[str, list[tuple[int, int]]], uses: Sequence[SchemaUse]
 ) -> None:
     """Settle names that are a struct in some files and a plain column in others."""
     by_path = {leaf.path: leaf for leaf in leaves.values()}
@@ -151,7 +149,7 @@ def _check_structs(
 
 
 def _check_case(
-    leaves: dict[str, Leaf], found: dict[str, list[tuple[int, int]]], uses: Sequence[LayoutUse]
+    leaves: dict[str, Leaf], found: dict[str, list[tuple[int, int]]], uses: Sequence[SchemaUse]
 ) -> None:
     """Two spellings that never share a file are one column, and `fill=` would hide half of it."""
     spellings: dict[str, list[str]] = {}

@@ -4,8 +4,6 @@ import pyarrow as pa
 
 from gpu_loader.catalog.schema.file_schema import Shape
 
-__all__ = ["widen"]
-
 _UNITS = ["s", "ms", "us", "ns"]
 _SIGNED = {16: pa.int16(), 32: pa.int32(), 64: pa.int64()}
 _MAX_DIGITS = 76

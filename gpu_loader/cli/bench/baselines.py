@@ -12,14 +12,16 @@ import torch
 
 from gpu_loader.catalog import Catalog
 from gpu_loader.columns.convert import Lists, convert
-from gpu_loader.columns.layout import Layout
+from gpu_loader.columns.layout import BatchLayout
 from gpu_loader.engines.arrow.tables import leaf_chunks
 from gpu_loader.engines.arrow.values import flatten
 
 _HAND_GROUPS = 4
 
 
-def decode_choices(catalog: Catalog, layout: Layout, threads: int) -> dict[str, Callable[[], Iterator[Any]]]:
+def decode_choices(
+    catalog: Catalog, layout: BatchLayout, threads: int
+) -> dict[str, Callable[[], Iterator[Any]]]:
     """Each way in which pyarrow can decode every row group on these cores, throwing the tables away."""
     pa.set_cpu_count(threads)
     return {
@@ -35,7 +37,7 @@ def decode_choices(catalog: Catalog, layout: Layout, threads: int) -> dict[str, 
     }
 
 
-def _decode(catalog: Catalog, layout: Layout, threads: int, inner: bool, mapped: bool) -> Iterator[Any]:
+def _decode(catalog: Catalog, layout: BatchLayout, threads: int, inner: bool, mapped: bool) -> Iterator[Any]:
     def decode(group: int) -> None:
         _read(catalog, layout, group, inner=inner, mapped=mapped)
 
@@ -44,16 +46,16 @@ def _decode(catalog: Catalog, layout: Layout, threads: int, inner: bool, mapped:
 
 
 def _read(
-    catalog: Catalog, layout: Layout, group: int, *, inner: bool = True, mapped: bool = False
+    catalog: Catalog, layout: BatchLayout, group: int, *, inner: bool = True, mapped: bool = False
 ) -> pa.Table:
     file = int(catalog.groups.file[group])
-    names = [feature.leaf.name for feature in layout.features]
-    columns = [found.column for name in names if (found := catalog.locate(file, name))]
+    names = [column.leaf.name for column in layout.columns]
+    chosen = [found.column for name in names if (found := catalog.locate(file, name))]
     with pq.ParquetFile(catalog.files[file], memory_map=mapped, pre_buffer=False) as opened:
-        return opened.reader.read_row_group(int(catalog.groups.index[group]), columns, use_threads=inner)
+        return opened.reader.read_row_group(int(catalog.groups.index[group]), chosen, use_threads=inner)
 
 
-def hand_loop(catalog: Catalog, layout: Layout, batch_size: int, device: torch.device) -> Iterator[Any]:
+def hand_loop(catalog: Catalog, layout: BatchLayout, batch_size: int, device: torch.device) -> Iterator[Any]:
     """Read four row groups, concatenate them, `take` a permutation, and slice it into tensors.
 
     It borrows the loader's conversion to numpy, which hashes strings faster than a hand-written loop would.
@@ -65,24 +67,24 @@ def hand_loop(catalog: Catalog, layout: Layout, batch_size: int, device: torch.d
         table = pa.concat_tables(tables, promote_options="permissive")
         del tables
         table = table.take(random.permutation(table.num_rows))
-        columns = {
-            feature.name: convert(feature, flatten(feature, leaf_chunks(table, feature.leaf.path)))[0]
-            for feature in layout.features
-            if feature.origin == "file"
+        chosen = {
+            column.name: convert(column, flatten(column, leaf_chunks(table, column.leaf.path)))[0]
+            for column in layout.columns
+            if column.origin == "file"
         }
         for start in range(0, table.num_rows, batch_size):
-            yield _slice(columns, start, start + batch_size, device)
-        del table, columns
+            yield _slice(chosen, start, start + batch_size, device)
+        del table, chosen
 
 
-def _slice(columns: dict[str, Any], start: int, stop: int, device: torch.device) -> dict[str, torch.Tensor]:
+def _slice(chosen: dict[str, Any], start: int, stop: int, device: torch.device) -> dict[str, torch.Tensor]:
     arrays = {}
-    for name, column in columns.items():
-        if isinstance(column, Lists):
-            offsets = column.offsets[start : stop + 1]
-            arrays[f"{name}__values"] = column.values[offsets[0] : offsets[-1]]
+    for name, held in chosen.items():
+        if isinstance(held, Lists):
+            offsets = held.offsets[start : stop + 1]
+            arrays[f"{name}__values"] = held.values[offsets[0] : offsets[-1]]
             arrays[f"{name}__offsets"] = offsets - offsets[0]
         else:
-            arrays[name] = column[start:stop]
+            arrays[name] = held[start:stop]
     batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
     return batch if device.type == "cpu" else {name: tensor.to(device) for name, tensor in batch.items()}

@@ -19,6 +19,7 @@ from gpu_loader.catalog import Catalog
 from gpu_loader.cli.bench.suite import Report, measure
 from gpu_loader.cli.bench.tables import DEFAULT_ROWS, table_files
 from gpu_loader.cli.bench.workload import Workload
+from gpu_loader.cli.terminal import table
 from gpu_loader.errors import ArgumentError
 from gpu_loader.pipeline.engine_choice import ENGINES
 
@@ -95,9 +96,9 @@ def _reports(args: argparse.Namespace, folder: Path) -> Iterator[Report]:
         return
     for kind in args.table or DEFAULT_ROWS:
         print(f"Preparing and measuring the {kind} table ...", file=sys.stderr)
-        table = workload(table_files(folder, kind, args.rows), fill_nulls=kind == "raw")
+        generated = workload(table_files(folder, kind, args.rows), fill_nulls=kind == "raw")
         warm_up = table_files(folder, kind, _WARM_UP_ROWS)
-        yield measure(kind, table, warm_up, args.repeats, variants=args.full and kind == "flat")
+        yield measure(kind, generated, warm_up, args.repeats, variants=args.full and kind == "flat")
 
 
 def _first_files(path: str, rows: int) -> list[str]:
@@ -122,15 +123,16 @@ def _machine() -> dict[str, str]:
 
 
 def _as_table(report: Report) -> str:
-    lines = [
-        f"\n{report.name}: {report.rows:,} rows in {report.files} files; engine {report.engine} on "
-        f"{report.device}, {report.threads} threads",
-        f"{'':24}{'rows/s':>12}{'of limit':>10}{'x hand':>8}{'first batch':>13}{'peak memory':>13}",
-    ]
+    rows = [("", "rows/s", "of limit", "x hand", "first batch", "peak memory")]
     for result in report.results:
         first = "" if result.first_batch_seconds is None else f"{result.first_batch_seconds * 1000:,.0f} ms"
         peak = "" if result.peak_memory_bytes is None else f"{result.peak_memory_bytes / 1e6:,.0f} MB"
-        speeds = f"{result.rows_per_second:12,.0f}{result.share_of_limit:10.2f}{result.times_hand_loop:8.1f}"
-        lines.append(f"{result.name:24}{speeds}{first:>13}{peak:>13}".rstrip())
-    lines += [f"{name:54}{value:8.3f}" for name, value in report.ratios.items() if value is not None]
-    return "\n".join([*lines, f"The decode limit is pyarrow at its best here: {report.decode_limit_by}."])
+        speed, share, times = result.rows_per_second, result.share_of_limit, result.times_hand_loop
+        rows.append((result.name, f"{speed:,.0f}", f"{share:.2f}", f"{times:.1f}", first, peak))
+    ratios = [(name, f"{value:.3f}") for name, value in report.ratios.items() if value is not None]
+    return (
+        f"\n{report.name}: {report.rows:,} rows in {report.files} files; engine {report.engine} on "
+        f"{report.device}, {report.threads} threads\n{table(rows, '<>>>>>')}\n"
+        f"{table(ratios, '<>') if ratios else ''}\n"
+        f"The decode limit is pyarrow at its best here: {report.decode_limit_by}."
+    )

@@ -13,7 +13,7 @@ from gpu_loader.catalog import Catalog
 from gpu_loader.cli.bench.baselines import decode_choices, hand_loop
 from gpu_loader.cli.bench.tables import DENSE, SPARSE
 from gpu_loader.columns import Column, Stack
-from gpu_loader.columns.layout import Layout
+from gpu_loader.columns.layout import BatchLayout
 from gpu_loader.columns.resolve import resolve_layout
 from gpu_loader.errors import LoaderWarning
 from gpu_loader.loader import Loader
@@ -50,7 +50,7 @@ class Workload:
         return Catalog.scan(self.files)
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> BatchLayout:
         return resolve_layout(self.catalog.leaves, self._columns)
 
     @cached_property

@@ -6,8 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-__all__ = ["write_clicks"]
-
 _FILE_ROWS = {"train": (61_003, 9_517, 33_331, 712, 45_440), "valid": (14_009, 5_992)}
 _USERS, _ITEMS = 500, 300
 _DEVICES = np.array(["phone", "tablet", "desktop", "tv"])

@@ -13,13 +13,11 @@ from torch.nn.parallel import DistributedDataParallel
 from gpu_loader import ArgumentError, Catalog, Loader, World, init_distributed
 from gpu_loader.cli.demo.clicks import write_clicks
 from gpu_loader.cli.demo.model import Recommender
-from gpu_loader.cli.demo.roles import Features, choose_features
+from gpu_loader.cli.demo.roles import Roles, choose_roles
 from gpu_loader.cli.demo.training import BAR_WIDTH, label_mean, new_optimizer, train_epoch, validation_auc
 from gpu_loader.world.collective import all_gather_bytes
 from gpu_loader.world.devices import default_threads
 from gpu_loader.world.mpi import failing_together
-
-__all__ = ["configure", "run"]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,24 +41,24 @@ def run(args: argparse.Namespace) -> int:
             train, valid = (Catalog.scan(Path(scratch, part)) for part in ("train", "valid"))
         else:
             train, valid = Catalog.scan(args.path).split([0.9, 0.1], seed=0)
-        features = choose_features(train, args.label)
+        roles = choose_roles(train, args.label)
         batch_size = _batch_size(train, world) if args.batch_size is None else args.batch_size
         # Every rank is given all the files. Padding lets a rank with no rows left take its step too.
-        load = partial(Loader, batch_size=batch_size, columns=features.columns(), pad_last=True)
+        load = partial(Loader, batch_size=batch_size, columns=roles.columns(), pad_last=True)
         with load(train, shuffle=True) as training, load(valid) as validation:
             training.verify()
-            _say(world, _introduction(args.path or "made-up clicks", training, validation, features))
-            with load(train, columns={"label": features.columns()["label"]}) as labels:
+            _say(world, _introduction(args.path or "made-up clicks", training, validation, roles))
+            with load(train, columns={"label": roles.columns()["label"]}) as labels:
                 threshold = label_mean(labels)
             _say(world, f"target    {args.label} > {threshold:.3g}, its mean\n")
-            _fit(training, validation, features, threshold, args.epochs)
+            _fit(training, validation, roles, threshold, args.epochs)
     return 0
 
 
-def _fit(training: Loader, validation: Loader, features: Features, threshold: float, epochs: int) -> None:
+def _fit(training: Loader, validation: Loader, roles: Roles, threshold: float, epochs: int) -> None:
     world = training.world
     torch.manual_seed(0)
-    model = DistributedDataParallel(Recommender(features).to(training.device))
+    model = DistributedDataParallel(Recommender(roles).to(training.device))
     optimizer = new_optimizer(model, training.num_rows)
     _say(world, f"epoch  {'progress':{BAR_WIDTH}}    loss  validation AUC")
     _say(world, f"{0:5}  {'':{BAR_WIDTH}}  {'':6}  {_auc(model, validation, threshold):>14}")
@@ -85,13 +83,13 @@ def _batch_size(train: Catalog, world: World) -> int:
     return max(8, min(512, train.num_rows // (30 * world.size)))
 
 
-def _introduction(source: str, training: Loader, validation: Loader, features: Features) -> str:
-    lists = len(features.dense_lists) + len(features.sparse_lists)
-    unused = f"; not used: {', '.join(features.unused)}" if features.unused else ""
+def _introduction(source: str, training: Loader, validation: Loader, roles: Roles) -> str:
+    lists = len(roles.dense_lists) + len(roles.sparse_lists)
+    unused = f"; not used: {', '.join(roles.unused)}" if roles.unused else ""
     return (
         f"data      {source}: {training.num_rows:,} rows to train on, {validation.num_rows:,} to validate\n"
         f"ranks     {training.world.size}, each given all the files; batches of {training.batch_size}\n"
-        f"features  {len(features.dense)} dense, {len(features.sparse)} sparse, {lists} list(s){unused}"
+        f"features  {len(roles.dense)} dense, {len(roles.sparse)} sparse, {lists} list(s){unused}"
     )
 
 

@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from gpu_loader.cli.demo.roles import BUCKETS, LIST_LENGTH, Features
-
-__all__ = ["Recommender"]
+from gpu_loader.cli.demo.roles import BUCKETS, LIST_LENGTH, Roles
 
 _WIDTH = 8
 
@@ -13,16 +11,16 @@ _WIDTH = 8
 class Recommender(nn.Module):
     """Maps a batch of `Features.columns()` to one logit per row."""
 
-    def __init__(self, features: Features) -> None:
+    def __init__(self, roles: Roles) -> None:
         super().__init__()
-        self.dense_keys = ["dense"] * bool(features.dense)
-        self.dense_keys += [f"dense_list{index}" for index in range(len(features.dense_lists))]
-        self.list_keys = [f"sparse_list{index}" for index in range(len(features.sparse_lists))]
-        numbers = len(features.dense) + LIST_LENGTH * len(features.dense_lists)
+        self.dense_keys = ["dense"] * bool(roles.dense)
+        self.dense_keys += [f"dense_list{index}" for index in range(len(roles.dense_lists))]
+        self.list_keys = [f"sparse_list{index}" for index in range(len(roles.sparse_lists))]
+        numbers = len(roles.dense) + LIST_LENGTH * len(roles.dense_lists)
         self.bottom = _mlp(numbers, _WIDTH) if numbers else None
-        self.sparse = _table(len(features.sparse) * BUCKETS) if features.sparse else None
+        self.sparse = _table(len(roles.sparse) * BUCKETS) if roles.sparse else None
         self.lists = nn.ModuleList(_table(BUCKETS) for _ in self.list_keys)
-        vectors = bool(numbers) + len(features.sparse) + len(self.lists)
+        vectors = bool(numbers) + len(roles.sparse) + len(self.lists)
         self.top = _mlp(vectors * _WIDTH + vectors * vectors, 1)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:

@@ -8,14 +8,12 @@ import torch
 
 from gpu_loader import Catalog, Column, ColumnError, Stack
 
-__all__ = ["BUCKETS", "LIST_LENGTH", "Features", "choose_features"]
-
 BUCKETS = 2048
 LIST_LENGTH = 8
 
 
 @dataclass(frozen=True)
-class Features:
+class Roles:
     """Column names by their role. An integer may be a count or an id, so it is both dense and sparse."""
 
     label: str
@@ -44,9 +42,9 @@ class Features:
         return columns
 
 
-def choose_features(catalog: Catalog, label: str) -> Features:
+def choose_roles(catalog: Catalog, label: str) -> Roles:
     """Use every number, string and list beside the label."""
-    features = Features(label, [], [], [], [], [])
+    roles = Roles(label, [], [], [], [], [])
     labels = []
     for name, leaf in catalog.leaves.items():
         usable = not (leaf.unsupported or leaf.problem or leaf.missing_in)
@@ -56,20 +54,20 @@ def choose_features(catalog: Catalog, label: str) -> Features:
         if name == label:
             continue
         if name == "__index_level_0__" or not (is_number or is_id):
-            features.unused.append(name)
+            roles.unused.append(name)
         elif leaf.nesting != "scalar":
-            (features.sparse_lists if is_id else features.dense_lists).append(name)
+            (roles.sparse_lists if is_id else roles.dense_lists).append(name)
         else:
-            features.dense.extend([name] * is_number)
-            features.sparse.extend([name] * is_id)
+            roles.dense.extend([name] * is_number)
+            roles.sparse.extend([name] * is_id)
     if label not in labels:
         choices = ", ".join(get_close_matches(label, labels, n=8, cutoff=0)) or "there is none"
         raise ColumnError(
             f"there is no numeric column {label!r} to predict; name one with --label: {choices}"
         )
-    if len(features.unused) + 1 == len(catalog.leaves):
+    if len(roles.unused) + 1 == len(catalog.leaves):
         raise ColumnError(f"there is no number, string or list beside {label!r} to learn from")
-    return features
+    return roles
 
 
 def _is_number(kind: pa.DataType) -> bool:

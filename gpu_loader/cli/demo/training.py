@@ -6,8 +6,6 @@ from torch import Tensor, nn
 
 from gpu_loader import DataError, Loader
 
-__all__ = ["BAR_WIDTH", "label_mean", "new_optimizer", "train_epoch", "validation_auc"]
-
 BAR_WIDTH = 20
 _AUC_BINS = 4096
 

@@ -9,8 +9,6 @@ from gpu_loader.cli.inspect.report import build_report
 from gpu_loader.cli.inspect.text import as_text
 from gpu_loader.world.detection import MAX_RANKS
 
-__all__ = ["configure", "run"]
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(

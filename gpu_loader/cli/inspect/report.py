@@ -69,8 +69,8 @@ def _files(catalog: Catalog) -> list[Report]:
 def _column(leaf: Leaf) -> Report:
     outputs, note = [], None
     try:
-        entries = resolve_layout({leaf.name: leaf}, [leaf.name]).entries
-        outputs = [{"name": e.name, "dtype": e.dtype, "shape": list(e.shape)} for e in entries]
+        entries = resolve_layout({leaf.name: leaf}, [leaf.name]).batch_arrays
+        outputs = [{"name": e.name, "dtype": e.dtype, "shape": [None, *e.shape]} for e in entries]
     except ColumnError as error:
         note = str(error)
     if is_pandas_index(leaf.name):

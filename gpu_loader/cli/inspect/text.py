@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from gpu_loader.cli.inspect.report import Report
+from gpu_loader.cli.terminal import printable, table
 
 _FILES_SHOWN = 8
 _WIDTH = 110
@@ -16,8 +17,8 @@ def as_text(report: Report) -> str:
     advice = [each["text"] for each in report["advice"]]
     sections = [
         _overview(report),
-        _table([("column", "type", "nulls", "output"), *map(_column, report["columns"])], "<<><"),
-        _table([("rank", "rows", f"steps of {report['batch_size']:,}"), *_ranks(report)], "<>>"),
+        table([("column", "type", "nulls", "output"), *map(_column, report["columns"])], "<<><"),
+        table([("rank", "rows", f"steps of {report['batch_size']:,}"), *_ranks(report)], "<>>"),
         _memory(report["memory"]),
         _bullets("notes", notes),
         _bullets("advice", advice),
@@ -33,7 +34,7 @@ def _overview(report: Report) -> str:
     return (
         f"{report['rows']:,} rows in {len(files):,} file(s) and {groups['count']:,} row group(s) of "
         f"{groups['least_rows']:,} to {groups['most_rows']:,} rows, median {groups['median_rows']:,}\n\n"
-        + _table([("file", "rows", "row groups"), *rows], "<>>")
+        + table([("file", "rows", "row groups"), *rows], "<>>")
     )
 
 
@@ -69,16 +70,4 @@ def _memory(memory: Report) -> str:
 
 def _bullets(title: str, texts: Sequence[str]) -> str:
     wrapper = textwrap.TextWrapper(_WIDTH, "- ", "  ", break_long_words=False, break_on_hyphens=False)
-    return "\n".join([title, *(wrapper.fill(_printable(text)) for text in texts)]) if texts else ""
-
-
-def _table(rows: Sequence[Sequence[str]], sides: str) -> str:
-    rows = [[_printable(cell.strip()) for cell in row] for row in rows]
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    lines = ("  ".join(f"{c:{s}{w}}" for c, s, w in zip(row, sides, widths, strict=True)) for row in rows)
-    return "\n".join(line.rstrip() for line in lines)
-
-
-def _printable(text: str) -> str:
-    # Names come from the files, and must not be able to drive the terminal.
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return "\n".join([title, *(wrapper.fill(printable(text)) for text in texts)]) if texts else ""

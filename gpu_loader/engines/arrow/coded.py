@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_loader.engines.protocol import Decoded
+from gpu_loader.columns.convert import Decoded
 from gpu_loader.engines.reads import Selection
 from gpu_loader.native.compiling import kernel
 from gpu_loader.native.intrinsics import fence, gather_run

@@ -2,216 +2,210 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
-from numpy.typing import NDArray
 
+from gpu_loader.catalog import Catalog
 from gpu_loader.columns.convert import Lists
 from gpu_loader.columns.dtypes import storage
-from gpu_loader.columns.layout import Feature, Part
-from gpu_loader.engines.arrow import ArrowEngine, moves
-from gpu_loader.engines.arrow.engine import ArrowSpan
+from gpu_loader.columns.layout import ArraySpec, BoundColumn
+from gpu_loader.columns.raw_order import take_raw
+from gpu_loader.engines.arrow import moves
+from gpu_loader.engines.arrow.engine import ArrowReader, ArrowRun
 from gpu_loader.engines.arrow.outputs import outputs
 from gpu_loader.engines.arrow.portions import Portions
-from gpu_loader.engines.raw_order import take_raw
-from gpu_loader.pipeline.batches import torch_dtype
+from gpu_loader.engines.protocol import Allocate, DecodedWindow, PassContext
+from gpu_loader.engines.reads import name_group, split_runs
+from gpu_loader.errors import DataError
 from gpu_loader.plan.dealing import Dealing, window_order
 from gpu_loader.plan.windows import Piece, Window
 from gpu_loader.threads import Task
-from gpu_loader.windows.block import Block, Ragged
-from gpu_loader.windows.protocol import Built, Work, located, split_spans
 
-Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
+# Small pieces are decoded together, since each call into a library costs as much as thousands of values.
+RUN_ROWS = 2**16
 
 
-class HostBuilder:
+class ArrowEngine:
     """With `adopt`, an unshuffled window of one span keeps the decoder's own arrays."""
 
-    def __init__(self, work: Work, allocate: Allocate, *, adopt: bool = True) -> None:
-        self.work, self.allocate, self.adopt = work, allocate, adopt
-        self.engine = ArrowEngine(work.catalog, work.fetcher, work.layout.features, work.buffer)
-        stacks = [field for field in work.layout.fields if field.kind == "stack"]
-        self.stacked = {f: (stack.name, at) for stack in stacks for at, f in enumerate(stack.features)}
-        self.stack_ending_with = {stack.features[-1]: stack for stack in stacks}
-        self.last_streamed: dict[Feature, Task[None]] = {}
-        self.portions = Portions(work)
+    def __init__(self, context: PassContext, allocate: Allocate, *, adopt: bool = True) -> None:
+        self.context, self.allocate, self.adopt = context, allocate, adopt
+        self.reader = ArrowReader(context, context.layout.columns)
+        stacks = [bound_spec for bound_spec in context.layout.specs if bound_spec.kind == "stack"]
+        self.stacked = {f: (stack.name, at) for stack in stacks for at, f in enumerate(stack.columns)}
+        self.stack_ending_with = {stack.columns[-1]: stack for stack in stacks}
+        self.last_streamed: dict[BoundColumn, Task[None]] = {}
+        self.portions = Portions(context)
 
-    def arrays_of(self, feature: Feature, adopted: bool) -> list[str]:
+    def arrays_of(self, column: BoundColumn, adopted: bool) -> list[str]:
         """The window's arrays that must exist before this feature is decoded."""
-        own = [part.name for part in feature.parts if part.form == "dense" and not adopted]
-        return [self.stacked[feature][0], *own[1:]] if feature in self.stacked else own
+        own = [part.name for part in column.arrays if part.form == "dense" and not adopted]
+        return [self.stacked[column][0], *own[1:]] if column in self.stacked else own
 
-    def prepare(self, window: Window) -> "HostJob":
-        return HostJob(self, window)
+    def open(self, window: Window) -> "ArrowDecoding":
+        return ArrowDecoding(self, window)
 
     def close(self) -> None:
         self.last_streamed.clear()
-        self.engine.close()
+        self.reader.close()
 
 
-class _Span:
+class _Run:
     """A span of one window, and where its rows go."""
 
-    def __init__(self, reader: ArrowSpan, pieces: Sequence[Piece], indices: range, first_row: int) -> None:
+    def __init__(self, reader: ArrowRun, pieces: Sequence[Piece], indices: range, first_row: int) -> None:
         self.reader, self.pieces, self.indices = reader, pieces, indices
         self.rows = sum(piece.rows for piece in pieces)
         self.target: moves.Target = slice(first_row, first_row + self.rows)
-        self.aimed: Task[None] | None = None
-        self.tasks: dict[Feature, Task[None]] = {}
+        self.assigned: Task[None] | None = None
+        self.tasks: dict[BoundColumn, Task[None]] = {}
         self.held: dict[str, Any] = {}
         """Lists and raw arrays, which cannot be placed until every span's are decoded."""
 
 
-class HostJob:
-    def __init__(self, builder: HostBuilder, window: Window) -> None:
-        self._builder, self._work, self._window = builder, builder.work, window
-        self._spans: list[_Span] = []
+class ArrowDecoding:
+    def __init__(self, engine: ArrowEngine, window: Window) -> None:
+        self._engine, self._context, self._window = engine, engine.context, window
+        self._runs: list[_Run] = []
         first_row = 0
-        for indices in split_spans(self._work, window.pieces):
+        for indices in split_runs(self._context, window.pieces, RUN_ROWS):
             pieces = window.pieces[indices.start : indices.stop]
-            self._spans.append(_Span(builder.engine.open(pieces), pieces, indices, first_row))
-            first_row += self._spans[-1].rows
-        self._adopts = builder.adopt and window.key is None and len(self._spans) == 1
+            self._runs.append(_Run(engine.reader.open(pieces), pieces, indices, first_row))
+            first_row += self._runs[-1].rows
+        self._adopts = engine.adopt and window.key is None and len(self._runs) == 1
         self._arrays: dict[str, Any] = {}
         self._zeroed: set[str] = set()
 
-    def start(self) -> Callable[[], Built]:
-        return self.submit().take
-
-    def submit(self) -> Task[Built]:
+    def submit(self) -> Task[DecodedWindow]:
         """Queue every task of this window. The last gives the result.
 
         They go column by column, and ask for memory only when they reach it. A caller who is waiting for
         data has let go of the previous window by then, so its memory serves again.
         """
-        workers, features = self._work.workers, self._work.layout.features
+        threads, columns = self._context.threads, self._context.layout.columns
         if self._window.key is not None:
-            dealing = workers.submit(partial(Dealing, self._window))
-            for span in self._spans:
-                span.aimed = workers.submit(partial(_aim, span, dealing), [dealing])
-        starting_at, portions = defaultdict(list), self._builder.portions
+            dealing = threads.submit(partial(Dealing, self._window))
+            for run in self._runs:
+                run.assigned = threads.submit(partial(_assign_slots, run, dealing), [dealing])
+        starting_at, portions = defaultdict(list), self._engine.portions
         # By the largest pieces, or one small span would ask for every column's memory at once.
-        piece_rows = max(span.rows // len(span.pieces) for span in self._spans)
+        piece_rows = max(run.rows // len(run.pieces) for run in self._runs)
         of_pieces = portions.of_pieces(piece_rows, shuffled=self._window.key is not None)
-        for span in self._spans:
-            for portion in portions.of_slices if span.reader.streamed else of_pieces:
-                starting_at[portion[0]].append((span, portion))
+        for run in self._runs:
+            for portion in portions.of_slices if run.reader.streamed else of_pieces:
+                starting_at[portion[0]].append((run, portion))
         allocations: dict[str, Task[None]] = {}
         tasks: list[Task[None]] = []
-        for feature in features:
-            for span, portion in starting_at[feature]:
-                tasks.append(self._submit_fill(span, portion, allocations))
-            tasks += self._submit_finishing(feature)
-        for span in self._spans:
-            span.tasks.clear()  # They refer to this job, which would outlive its use as a cycle.
-            span.aimed = None
-        return workers.submit(self._finish, tasks)
+        for column in columns:
+            for run, portion in starting_at[column]:
+                tasks.append(self._submit_fill(run, portion, allocations))
+            tasks += self._submit_finishing(column)
+        for run in self._runs:
+            run.tasks.clear()  # They refer to this job, which would outlive its use as a cycle.
+            run.assigned = None
+        return threads.submit(self._finish, tasks)
 
     def _submit_fill(
-        self, span: _Span, features: Sequence[Feature], allocations: dict[str, Task[None]]
+        self, run: _Run, columns: Sequence[BoundColumn], allocations: dict[str, Task[None]]
     ) -> Task[None]:
-        builder, workers = self._builder, self._work.workers
-        names = [name for feature in features for name in builder.arrays_of(feature, self._adopts)]
+        engine, threads = self._engine, self._context.threads
+        names = [name for column in columns for name in engine.arrays_of(column, self._adopts)]
         if new := [name for name in dict.fromkeys(names) if name not in allocations]:
-            allocations.update(dict.fromkeys(new, workers.submit(partial(self._allocate, new))))
-        in_turn = builder.last_streamed if span.reader.streamed else {}
-        after = {span.aimed, in_turn.get(features[0]), *map(allocations.get, names)}
-        task = in_turn[features[0]] = workers.submit(partial(self._fill, span, features), after)
-        span.tasks.update(dict.fromkeys(features, task))
+            allocations.update(dict.fromkeys(new, threads.submit(partial(self._allocate, new))))
+        in_turn = engine.last_streamed if run.reader.streamed else {}
+        after = {run.assigned, in_turn.get(columns[0]), *map(allocations.get, names)}
+        task = in_turn[columns[0]] = threads.submit(partial(self._fill, run, columns), after)
+        run.tasks.update(dict.fromkeys(columns, task))
         return task
 
-    def _submit_finishing(self, feature: Feature) -> Iterator[Task[None]]:
+    def _submit_finishing(self, column: BoundColumn) -> Iterator[Task[None]]:
         """What can be done once this feature, and those before it, are decoded."""
-        workers = self._work.workers
-        if stack := self._builder.stack_ending_with.get(feature):
-            for span in self._spans:
-                filled = {span.tasks[member] for member in stack.features}
-                yield workers.submit(partial(self._finish_stack, span, stack.name), filled)
-        if feature.form != "dense" and not self._adopts:
-            gather = self._gather_lists if feature.form == "ragged" else self._gather_raw
-            decoded = [span.tasks[feature] for span in self._spans]
-            yield workers.submit(partial(gather, feature.parts[0]), decoded)
+        threads = self._context.threads
+        if stack := self._engine.stack_ending_with.get(column):
+            for run in self._runs:
+                filled = {run.tasks[member] for member in stack.columns}
+                yield threads.submit(partial(self._finish_stack, run, stack.name), filled)
+        if column.form != "dense" and not self._adopts:
+            gather = self._gather_lists if column.form == "ragged" else self._gather_raw
+            decoded = [run.tasks[column] for run in self._runs]
+            yield threads.submit(partial(gather, column.arrays[0]), decoded)
 
     def _allocate(self, names: Sequence[str]) -> None:
-        for part in map(self._work.layout.parts.__getitem__, names):
+        for part in map(self._context.layout.window_arrays.__getitem__, names):
             shape = (self._window.rows, *part.shape)
-            self._arrays[part.name] = self._builder.allocate(shape, storage(part.dtype))
+            self._arrays[part.name] = self._engine.allocate(shape, storage(part.dtype))
 
     def _outputs(
-        self, reader: ArrowSpan, pieces: Sequence[Piece], features: Sequence[Feature]
+        self, reader: ArrowRun, pieces: Sequence[Piece], columns: Sequence[BoundColumn]
     ) -> Iterator[list[Any]]:
         def retry(piece: Piece) -> None:
-            work = self._work
-            alone = ArrowEngine(work.catalog, work.fetcher, features, work.buffer).open([piece])
-            list(self._outputs(alone, [piece], features))
+            alone = ArrowReader(self._context, columns).open([piece])
+            list(self._outputs(alone, [piece], columns))
 
-        with located(self._work.catalog, pieces, retry):
-            for feature, column in zip(features, reader.columns(features), strict=True):
-                arrays, zeroed = outputs(feature, column)
+        with _located(self._context.catalog, pieces, retry):
+            for column, found in zip(columns, reader.decode_lazily(columns), strict=True):
+                arrays, zeroed = outputs(column, found)
                 if zeroed:
-                    self._zeroed.add(feature.leaf.name)
+                    self._zeroed.add(column.leaf.name)
                 yield arrays
 
-    def _fill(self, span: _Span, features: Sequence[Feature]) -> None:
-        for feature, arrays in zip(features, self._outputs(span.reader, span.pieces, features), strict=True):
-            parts = list(zip(feature.parts, arrays, strict=True))
-            if stacked := self._builder.stacked.get(feature):
-                moves.place_column(self._arrays[stacked[0]], stacked[1], parts.pop(0)[1], span.target)
+    def _fill(self, run: _Run, columns: Sequence[BoundColumn]) -> None:
+        for column, arrays in zip(columns, self._outputs(run.reader, run.pieces, columns), strict=True):
+            parts = list(zip(column.arrays, arrays, strict=True))
+            if stacked := self._engine.stacked.get(column):
+                moves.place_column(self._arrays[stacked[0]], stacked[1], parts.pop(0)[1], run.target)
             for part, array in parts:
                 if self._adopts:
                     self._arrays[part.name] = moves.as_array(array)
                 elif part.form == "dense":
-                    moves.place(self._arrays[part.name], array, span.target)
+                    moves.place(self._arrays[part.name], array, run.target)
                 else:
-                    span.held[part.name] = array
+                    run.held[part.name] = array
 
-    def _finish_stack(self, span: _Span, name: str) -> None:
-        moves.finish_stack(self._arrays[name], span.target)
+    def _finish_stack(self, run: _Run, name: str) -> None:
+        moves.finish_stack(self._arrays[name], run.target)
 
-    def _gather_lists(self, part: Part) -> None:
-        allocate = self._builder.allocate
+    def _gather_lists(self, part: ArraySpec) -> None:
+        allocate = self._engine.allocate
         offsets = allocate((self._window.rows + 1,), np.dtype(np.int64))
         offsets[0] = 0
-        for span in self._spans:
-            moves.place_lengths(offsets[1:], span.held[part.name].offsets, span.target)
+        for run in self._runs:
+            moves.place_lengths(offsets[1:], run.held[part.name].offsets, run.target)
         np.cumsum(offsets, out=offsets)
         values = allocate((int(offsets[-1]),), storage(part.dtype))
-        for span in self._spans:
-            lists = span.held.pop(part.name)
-            moves.place_lists(values, offsets, lists.values, lists.offsets, span.target)
+        for run in self._runs:
+            lists = run.held.pop(part.name)
+            moves.place_lists(values, offsets, lists.values, lists.offsets, run.target)
         self._arrays[part.name] = Lists(values, offsets)
 
-    def _gather_raw(self, part: Part) -> None:
-        chunks = [chunk for span in self._spans for chunk in span.held.pop(part.name).chunks]
+    def _gather_raw(self, part: ArraySpec) -> None:
+        chunks = [chunk for run in self._runs for chunk in run.held.pop(part.name).chunks]
         array = pa.chunked_array(chunks, part.dtype)
         self._arrays[part.name] = (
             array if self._window.key is None else take_raw(array, window_order(self._window))
         )
 
-    def _finish(self) -> Built:
-        parts = {
-            name: _as_torch(part, self._arrays.pop(name)) for name, part in self._work.layout.parts.items()
-        }
-        nbytes = sum(span.reader.nbytes for span in self._spans)
-        return Built(Block(self._window.rows, parts), nbytes, frozenset(self._zeroed))
+    def _finish(self) -> DecodedWindow:
+        arrays, self._arrays = self._arrays, {}
+        nbytes = sum(run.reader.nbytes for run in self._runs)
+        return DecodedWindow(arrays, nbytes, frozenset(self._zeroed))
 
 
-def _aim(span: _Span, dealing: Task[Dealing]) -> None:
-    span.target = dealing.result().placement(span.indices)
+def _assign_slots(run: _Run, dealing: Task[Dealing]) -> None:
+    run.target = dealing.result().placement(run.indices)
 
 
-def _as_torch(part: Part, array: Any) -> Any:
-    if part.form == "raw":
-        return array
-    if part.form == "ragged":
-        return Ragged(_tensor(array.values, part.dtype), torch.from_numpy(array.offsets), array.offsets)
-    return _tensor(array, part.dtype)
-
-
-def _tensor(array: NDArray[Any], dtype: str) -> torch.Tensor:
-    tensor = torch.from_numpy(np.require(array, requirements=("C", "W")))
-    return tensor.view(torch_dtype(dtype)) if dtype == "bfloat16" else tensor
+@contextmanager
+def _located(catalog: Catalog, pieces: Sequence[Piece], retry: Callable[[Piece], object]) -> Iterator[None]:
+    """Add the file and row group to a `DataError`. Among several, `retry` finds the one at fault."""
+    try:
+        yield
+    except DataError as error:
+        if len(pieces) > 1:
+            for piece in pieces:
+                retry(piece)
+        raise DataError(f"{name_group(catalog, pieces[0].group)}: {error}") from None

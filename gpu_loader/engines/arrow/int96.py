@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpu_loader.columns.layout import Feature
-from gpu_loader.engines.arrow.values import elements, time_overflow
+from gpu_loader.columns.layout import BoundColumn
+from gpu_loader.engines.arrow.values import elements
+from gpu_loader.engines.flat import time_overflow
 from gpu_loader.errors import DataError
 
 # The microseconds that int64 can also count as nanoseconds: the years 1677 to 2262.
@@ -16,47 +17,47 @@ _NEAR = 2**63 // 1000
 
 
 def checked_int96(
-    feature: Feature, microseconds: list[pa.Array], read_in: Callable[[str], list[pa.Array]]
+    column: BoundColumn, microseconds: list[pa.Array], read_in: Callable[[str], list[pa.Array]]
 ) -> list[pa.Array]:
     """The column's chunks in a unit that gives exact outputs. `read_in(unit)` reads the same rows again.
 
     Times from 1970 to 2262 in microseconds or coarser, which are nearly all, need no second reading.
     """
-    raw = feature.form == "raw"
-    unit = feature.leaf.value_type.unit if raw else feature.unit
-    ticks = _ticks(feature, microseconds)
+    raw = column.form == "raw"
+    unit = column.leaf.value_type.unit if raw else column.unit
+    ticks = _ticks(column, microseconds)
     least, greatest = int(ticks.min(initial=0)), int(ticks.max(initial=0))
     if max(-least, greatest) < _NEAR:
         return read_in("ns") if unit == "ns" or (least < 0 and not raw) else microseconds
     # No INT96 value is too large to count in seconds.
-    if (ticks // 10**6 != _ticks(feature, read_in("s"))).any():
+    if (ticks // 10**6 != _ticks(column, read_in("s"))).any():
         raise DataError(
-            f"column {feature.leaf.name!r} holds an INT96 time before 4713 BC or after about the year "
+            f"column {column.leaf.name!r} holds an INT96 time before 4713 BC or after about the year "
             "287000, which pyarrow reads wrongly; leave it out with columns=, or rewrite it as INT64 "
             "(in Spark, spark.sql.parquet.outputTimestampType=TIMESTAMP_MICROS)"
         )
     if unit == "ns":
-        raise time_overflow(feature)
+        raise time_overflow(column)
     if least >= 0 or raw:
         return microseconds
     # Both sides wrap around alike, so they differ only where a fraction was rounded down.
-    ticks += (ticks < 0) & (ticks * 1000 != _ticks(feature, read_in("ns")))
-    return _with_ticks(feature, microseconds, ticks)
+    ticks += (ticks < 0) & (ticks * 1000 != _ticks(column, read_in("ns")))
+    return _with_ticks(column, microseconds, ticks)
 
 
-def _ticks(feature: Feature, chunks: Sequence[pa.Array]) -> NDArray[np.int64]:
-    counts = [elements(feature, chunk).view(pa.int64()) for chunk in chunks]
+def _ticks(column: BoundColumn, chunks: Sequence[pa.Array]) -> NDArray[np.int64]:
+    counts = [elements(column, chunk).view(pa.int64()) for chunk in chunks]
     return np.concatenate([(some.fill_null(0) if some.null_count else some).to_numpy() for some in counts])
 
 
-def _with_ticks(feature: Feature, chunks: Sequence[pa.Array], ticks: NDArray[np.int64]) -> list[pa.Array]:
+def _with_ticks(column: BoundColumn, chunks: Sequence[pa.Array], ticks: NDArray[np.int64]) -> list[pa.Array]:
     """The chunks with other values, and the same nulls and lists."""
     rebuilt = []
     for chunk in chunks:
-        old = elements(feature, chunk)
+        old = elements(column, chunk)
         new = pa.array(ticks[: len(old)], old.type, mask=old.is_null().to_numpy(zero_copy_only=False))
         ticks = ticks[len(old) :]
-        if feature.leaf.nesting != "scalar":
+        if column.leaf.nesting != "scalar":
             lengths = pc.list_value_length(chunk).fill_null(0).to_numpy()
             offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
             new = pa.LargeListArray.from_arrays(offsets, new, mask=chunk.is_null())

@@ -6,22 +6,19 @@ from contextlib import ExitStack
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from gpu_loader.catalog import Opened
-from gpu_loader.engines.arrow.raw import cast_if_needed
-from gpu_loader.engines.reads import Read, Source
+from gpu_loader.engines.reads import FetchedGroups, RowRead
+from gpu_loader.parquet.opening import open_reader
+from gpu_loader.parquet.types import cast_if_needed
 
-# Without a buffer size, pyarrow reads a column chunk whole before it decodes the first row.
-_STREAM_BYTES = 2**20
 _STREAM_ROWS = 2**16
 
 
-def read_table(read: Read, columns: Sequence[int], int96_unit: str) -> pa.Table:
+def read_table(read: RowRead, columns: Sequence[int], int96_unit: str) -> pa.Table:
     source = read.source
     with source.open() as opened:
-        reader = _reader(opened, int96_unit)
+        reader = open_reader(opened.source, opened.metadata, int96_unit=int96_unit)
         try:
             table = reader.read_row_groups(source.in_file, column_indices=columns, use_threads=False)
         except (pa.ArrowException, OSError):
@@ -43,13 +40,13 @@ class Cursor:
 
     def __init__(self, columns: Sequence[int], int96_unit: str) -> None:
         self._columns, self._int96_unit = columns, int96_unit
-        self._source: Source | None = None
+        self._source: FetchedGroups | None = None
         self._open_file = ExitStack()
         self._batches: Iterator[pa.RecordBatch] = iter(())
         self._batch: pa.RecordBatch | None = None
         self._at = 0
 
-    def read(self, read: Read) -> pa.Table:
+    def read(self, read: RowRead) -> pa.Table:
         source, kept = read.source, read.selection()
         slices = []
         # Opened anew for each slice, which notices a file that has changed meanwhile.
@@ -68,15 +65,14 @@ class Cursor:
             self.close()
         return pa.concat_tables(slices)
 
-    def _start(self, source: Source) -> None:
+    def _start(self, source: FetchedGroups) -> None:
         self.close()
-        reader = _reader(
-            self._open_file.enter_context(source.request.open()), self._int96_unit, _STREAM_BYTES
-        )
+        opened = self._open_file.enter_context(source.request.open())
+        reader = open_reader(opened.source, opened.metadata, int96_unit=self._int96_unit, stream=True)
         self._batches = reader.iter_batches(_STREAM_ROWS, source.in_file, self._columns, use_threads=False)
         self._source = source
 
-    def _advance(self, source: Source, most: int) -> pa.Table:
+    def _advance(self, source: FetchedGroups, most: int) -> pa.Table:
         batch = self._batch or next(self._batches, None)
         if batch is None:
             raise source.damaged(f"it ends after {self._at} rows, and its footer says {source.stored_rows}")
@@ -120,16 +116,3 @@ def _without_views(field: pa.Field) -> pa.Field:
         if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind)
         else field
     )
-
-
-def _reader(opened: Opened, int96_unit: str, buffer_size: int = 0) -> pq.ParquetReader:
-    reader = pq.ParquetReader()
-    reader.open(
-        opened.source,
-        metadata=opened.metadata,
-        pre_buffer=False,
-        buffer_size=buffer_size,
-        coerce_int96_timestamp_unit=int96_unit,
-        page_checksum_verification=True,
-    )
-    return reader

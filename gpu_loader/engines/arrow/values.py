@@ -8,76 +8,43 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpu_loader.columns.dtypes import NANOSECONDS, is_text
-from gpu_loader.columns.layout import Feature
+from gpu_loader.columns.convert import Decoded
+from gpu_loader.columns.dtypes import is_text
+from gpu_loader.columns.layout import BoundColumn
 from gpu_loader.engines.arrow.decimals import exact_integers, nearest_floats
-from gpu_loader.engines.arrow.raw import as_raw, storage_of
-from gpu_loader.engines.protocol import Decoded
-from gpu_loader.errors import DataError
+from gpu_loader.engines.arrow.raw import as_raw
+from gpu_loader.engines.flat import as_fixed, join, recount
+from gpu_loader.native.arrays import Mask
 from gpu_loader.native.hashing import hash_strings
+from gpu_loader.parquet.types import storage_of
 
-Mask = NDArray[np.bool_]
 
-
-def flatten(feature: Feature, chunks: Sequence[pa.Array]) -> Decoded:
+def flatten(column: BoundColumn, chunks: Sequence[pa.Array]) -> Decoded:
     """Join the chunks of one column, which may differ in type as far as their files do."""
-    if feature.form == "raw":
-        return Decoded(pa.chunked_array([as_raw(feature, chunk) for chunk in chunks], feature.raw_type))
+    if column.form == "raw":
+        return Decoded(pa.chunked_array([as_raw(column, chunk) for chunk in chunks], column.raw_type))
     kind = chunks[0].type
     if len(chunks) > 1 and pa.types.is_primitive(kind) and all(chunk.type == kind for chunk in chunks):
         chunks = [pa.concat_arrays(chunks)]
-    return join([_flatten_chunk(feature, chunk) for chunk in chunks])
+    joined = join([_flatten_chunk(column, chunk) for chunk in chunks])
+    return as_fixed(joined, column.leaf.width) if column.leaf.nesting == "fixed" else joined
 
 
-def join(parts: Sequence[Decoded]) -> Decoded:
-    """The rows of `parts`, end to end."""
-    if len(parts) == 1:
-        return parts[0]
-    counts = [len(part.values) for part in parts]
-    offsets = None
-    if parts[0].offsets is not None:
-        lengths = [np.diff(part.offsets) for part in parts if part.offsets is not None]
-        offsets = np.cumsum(np.concatenate([[0], *lengths]), dtype=np.int64)
-        rows = [len(some) for some in lengths]
-    else:
-        widths = (len(p.values) // len(p.row_valid) for p in parts if p.row_valid is not None)
-        width = next(widths, 1)
-        rows = [count // width for count in counts]
-    values = np.concatenate([part.values for part in parts])
-    valid = _join_masks([part.valid for part in parts], counts)
-    return Decoded(values, valid, offsets, _join_masks([part.row_valid for part in parts], rows))
-
-
-def _join_masks(masks: Sequence[Mask | None], counts: Sequence[int]) -> Mask | None:
-    if all(mask is None for mask in masks):
-        return None
-    return np.concatenate([np.ones(n, bool) if m is None else m for m, n in zip(masks, counts, strict=True)])
-
-
-def elements(feature: Feature, array: pa.Array) -> pa.Array:
+def elements(column: BoundColumn, array: pa.Array) -> pa.Array:
     """A scalar column itself, or the elements of a list column's rows that are not null."""
     array = storage_of(array)
-    return array if feature.leaf.nesting == "scalar" else storage_of(array.flatten())
+    return array if column.leaf.nesting == "scalar" else storage_of(array.flatten())
 
 
-def _flatten_chunk(feature: Feature, array: pa.Array) -> Decoded:
-    array, leaf = storage_of(array), feature.leaf
+def _flatten_chunk(column: BoundColumn, array: pa.Array) -> Decoded:
+    array, leaf = storage_of(array), column.leaf
     if leaf.nesting == "scalar":
-        return Decoded(*flat_values(feature, array))
+        return Decoded(*flat_values(column, array))
     row_valid = _validity(array)
     if pa.types.is_null(array.type):
         array = pa.nulls(len(array), pa.list_(pa.null()))
-    values, valid = flat_values(feature, array.flatten())
-    if leaf.nesting == "list":
-        return Decoded(values, valid, _offsets(array, len(values)), row_valid)
-    if row_valid is None:
-        return Decoded(values, valid)
-    present = np.repeat(row_valid, leaf.width)
-    spread = np.zeros(len(present), values.dtype)
-    spread[present] = values
-    if valid is not None:
-        present[present.copy()] = valid
-    return Decoded(spread, present, None, row_valid)
+    values, valid = flat_values(column, array.flatten())
+    return Decoded(values, valid, _offsets(array, len(values)), row_valid)
 
 
 def _offsets(lists: pa.Array, count: int) -> NDArray[np.int64]:
@@ -92,29 +59,29 @@ def _offsets(lists: pa.Array, count: int) -> NDArray[np.int64]:
     return offsets
 
 
-def flat_values(feature: Feature, array: pa.Array) -> tuple[NDArray[Any], Mask | None]:
+def flat_values(column: BoundColumn, array: pa.Array) -> tuple[NDArray[Any], Mask | None]:
     """The values of an array that has no nesting, in the feature's decoded type, and their validity."""
     array = storage_of(array)
     kind, valid = array.type, _validity(array)
     if array.null_count == len(array):
-        return np.zeros(len(array), feature.decoded_dtype), valid
+        return np.zeros(len(array), column.decoded_dtype), valid
     values: NDArray[Any]
     if pa.types.is_dictionary(kind):
         if not is_text(kind.value_type) or array.dictionary.null_count:
-            return flat_values(feature, array.dictionary_decode())
+            return flat_values(column, array.dictionary_decode())
         values = _hashes(array.dictionary).take(_numbers(array.indices).astype(np.intp), mode="clip")
     elif is_text(kind):
         values = _hashes(array)
     elif pa.types.is_boolean(kind):
         values = _bits(array, array.buffers()[1])
     elif pa.types.is_decimal(kind):
-        whole = feature.decoded_dtype == "int64"
-        values = exact_integers(feature.leaf.name, array) if whole else nearest_floats(array)
+        whole = column.decoded_dtype == "int64"
+        values = exact_integers(column.leaf.name, array) if whole else nearest_floats(array)
     elif pa.types.is_temporal(kind):
-        values = _times(feature, array, valid)
+        values = _times(column, array, valid)
     else:
         values = _numbers(array)
-    return values.astype(feature.decoded_dtype, copy=False), valid
+    return values.astype(column.decoded_dtype, copy=False), valid
 
 
 def _validity(array: pa.Array) -> Mask | None:
@@ -145,26 +112,8 @@ def _hashes(array: pa.Array) -> NDArray[np.int64]:
     return hash_strings(np.frombuffer(data or bytearray(), np.uint8), edges)
 
 
-def _times(feature: Feature, array: pa.Array, valid: Mask | None) -> NDArray[np.int64]:
+def _times(column: BoundColumn, array: pa.Array, valid: Mask | None) -> NDArray[np.int64]:
     kind = array.type
     stored = "D" if pa.types.is_date32(kind) else "ms" if pa.types.is_date64(kind) else kind.unit
-    ticks = _numbers(array).astype(np.int64, copy=False)
-    have, want = NANOSECONDS[stored], NANOSECONDS[feature.unit]
-    if have == want:
-        return ticks
-    if have < want:
-        floored: NDArray[np.int64] = ticks // (want // have)
-        floored += (ticks < 0) & (floored * (want // have) != ticks)
-        return floored
-    limit = (2**63 - 1) // (have // want)
-    too_far = (ticks > limit) | (ticks < -limit)
-    if (too_far if valid is None else too_far & valid).any():
-        raise time_overflow(feature)
-    return ticks * (have // want)
-
-
-def time_overflow(feature: Feature) -> DataError:
-    return DataError(
-        f"column {feature.leaf.name!r} holds a time that int64 cannot count in {feature.unit!r}; "
-        "choose a coarser Column(..., unit=)"
-    )
+    times: NDArray[np.int64] = recount(column, _numbers(array).astype(np.int64, copy=False), valid, stored)
+    return times

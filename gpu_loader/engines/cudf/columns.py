@@ -7,8 +7,8 @@ import pylibcudf as plc
 from pylibcudf.types import TypeId
 from pylibcudf.utils import HasCudaStream
 
+from gpu_loader.columns.convert import Array, Decoded
 from gpu_loader.engines.cudf.interop import expose
-from gpu_loader.engines.protocol import Array, Decoded
 
 _TICKS = {
     TypeId.TIMESTAMP_DAYS: ("int32", "D"),

@@ -1,198 +1,180 @@
-"""Decode spans on the GPU. Every call that reaches the device needs the loader's stream to be current."""
+"""The engine that decodes on the GPU: cuDF takes the columns that it can, and a host engine the others."""
 
-from collections.abc import Hashable, Sequence
-from contextlib import ExitStack
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-import cupy
 import numpy as np
-from numpy.typing import NDArray
-from pylibcudf.utils import HasCudaStream
+import torch
+from torch import Tensor
 
-from gpu_loader.catalog import Catalog, Fetcher, Opened
-from gpu_loader.columns.layout import Feature
-from gpu_loader.engines.cudf import rows
-from gpu_loader.engines.cudf.reader import File, Path, Reader
-from gpu_loader.engines.cudf.support import physical_schema, stored_suitably
-from gpu_loader.engines.cudf.values import as_decoded, as_fixed
-from gpu_loader.engines.protocol import Decoded
-from gpu_loader.engines.reads import Read, Reads, Source
-from gpu_loader.parquet.checksums import find_damage
-from gpu_loader.plan.windows import Piece
+from gpu_loader.columns.convert import Lists, zeroes_nulls
+from gpu_loader.columns.layout import ArraySpec, BatchLayout, BoundColumn, BoundSpec
+from gpu_loader.engines.cudf.interop import borrow, cupy_on
+from gpu_loader.engines.cudf.runs import CudfReader, PieceRun
+from gpu_loader.engines.cudf.support import cudf_can_decode
+from gpu_loader.engines.cudf.values import convert_on_device
+from gpu_loader.engines.protocol import DecodedWindow, DeviceStream, Engine, EngineFailure, PassContext
+from gpu_loader.engines.reads import name_group, split_runs
+from gpu_loader.errors import FileError
+from gpu_loader.plan.windows import Window
+from gpu_loader.threads import Task, ThreadPool
 
-# Each read of one call keeps its file open twice, and a process may often have only 1024 open.
-_READS_AT_ONCE = 64
-_LEAST_CHUNK_BYTES, _MOST_CHUNK_BYTES = 2**26, 2**30
+# cuDF reaches its full speed at about a million rows a call.
+_RUN_ROWS = 2**21
+
+Columns = tuple[BoundColumn, ...]
+
+
+class DecodeQueue:
+    """Runs a pass's tasks on the device one at a time: reads side by side gain nothing, and cost memory."""
+
+    def __init__(self, threads: ThreadPool) -> None:
+        self._threads = threads
+        self._last: Task[Any] | None = None
+
+    def submit(self, work: Callable[[], Any], after: Sequence[Task[Any] | None]) -> Task[Any]:
+        self._last = self._threads.submit(work, [*after, self._last])
+        return self._last
 
 
 class CudfEngine:
-    """Reads one share's pieces with cuDF. `features` must all pass `support.suits`."""
-
     def __init__(
         self,
-        catalog: Catalog,
-        fetcher: Fetcher,
-        features: Sequence[Feature],
-        buffer: int,
-        stream: HasCudaStream,
+        context: PassContext,
+        stream: DeviceStream,
+        queue: DecodeQueue,
+        make_host_engine: Callable[[PassContext], Engine],
     ) -> None:
-        self.catalog, self.features, self._stream = catalog, features, stream
-        self._reads = Reads(catalog, fetcher, features, buffer)
-        self._chunk_bytes = min(max(2 * buffer * catalog.row_bytes, _LEAST_CHUNK_BYTES), _MOST_CHUNK_BYTES)
-        self._cursor: tuple[Source, Reader] | None = None
-        self._last_opened: Source | None = None
+        self.context, self.stream, self.queue, self._make_host = context, stream, queue, make_host_engine
+        self.on_device = tuple(filter(cudf_can_decode, context.layout.columns))
+        self.on_host = tuple(column for column in context.layout.columns if not cudf_can_decode(column))
+        self.reader = CudfReader(context, self.on_device, stream)
+        self._host_engines: dict[Columns, Engine] = {}
 
-    def open(self, pieces: Sequence[Piece]) -> "CudfSpan":
-        reads = self._reads.plan(pieces)
-        continued = reads[0].streamed and reads[0].source is self._last_opened
-        self._last_opened = reads[-1].source if reads[-1].streamed else None
-        return CudfSpan(self, reads, continued)
+    def host_engine(self, columns: Columns) -> Engine:
+        """Decodes these columns each on its own, named by their places in the tuple."""
+        if columns not in self._host_engines:
+            layout = BatchLayout(tuple(_alone(column, at) for at, column in enumerate(columns)), False)
+            self._host_engines[columns] = self._make_host(replace(self.context, layout=layout))
+        return self._host_engines[columns]
+
+    def open(self, window: Window) -> "CudfDecoding":
+        return CudfDecoding(self, window)
 
     def close(self) -> None:
-        self._cursor = self._last_opened = None
-
-    def reader(self, files: Sequence[File], paths: Sequence[Path]) -> Reader:
-        return Reader(files, paths, self._chunk_bytes, self._stream)
-
-    def resumed(self, read: Read, files: Sequence[File], paths: Sequence[Path]) -> Reader:
-        """The reader of a huge row group, where its last slice left it. It is kept until the last row."""
-        kept = read.selection()
-        source, reader = self._cursor or (None, None)
-        self._cursor = None
-        if reader is None or source is not read.source or reader.at > kept.start or reader.paths != paths:
-            del reader  # Frees the old one's memory before the new one takes its own.
-            reader = self.reader(files, paths)
-        if kept.stop < read.source.stored_rows:
-            self._cursor = read.source, reader
-        return reader
+        # Freeing cuDF's memory in a thread on GPU 0 would open a context there.
+        with self.stream.visiting():
+            self.reader.close()
+        while self._host_engines:
+            self._host_engines.popitem()[1].close()
 
 
-class CudfSpan:
-    """Call `inspect` for each read, from any threads, and then `decode` what is not `refused`."""
-
-    def __init__(self, engine: CudfEngine, reads: Sequence[Read], continued: bool) -> None:
-        self._engine, self.reads, self._continued = engine, reads, continued
-        self.refused: set[Feature] = set()
-        """Features that some file here keeps in a form that cuDF must not read."""
-
-    @property
-    def streamed(self) -> bool:
-        return self.reads[0].streamed
-
-    @property
-    def nbytes(self) -> int:
-        return sum(read.nbytes for read in self.reads)
-
-    def inspect(self, read: Read) -> None:
-        """The work that needs no GPU: wait for the bytes, sort out the columns and verify their pages."""
-        source, columns = read.source, set()
-        with source.open() as opened:
-            reachable = _content(opened) is not None
-            for feature in self._engine.features:
-                place = self._engine.catalog.locate(source.file, feature.leaf.name)
-                if (
-                    reachable
-                    and place
-                    and stored_suitably(feature, place, opened.metadata, source.in_file[0])
-                ):
-                    columns.add(place.column)
-                else:
-                    self.refused.add(feature)
-            # A huge row group is verified whole, with its first slice.
-            if not self._continued and (damage := find_damage(opened, source.in_file, sorted(columns))):
-                raise source.damaged(damage)
-
-    def decode(self, features: Sequence[Feature]) -> list[Decoded]:
-        calls = self._calls()
-        by_call = [self._decode([self.reads[at] for at in call], features) for call in calls]
-        order = [at for call in calls for at in call]
-        index = None
-        if order != sorted(order):
-            starts = dict(
-                zip(order, accumulate((self.reads[at].rows for at in order), initial=0), strict=False)
-            )
-            ranges = [starts[at] + np.arange(read.rows) for at, read in enumerate(self.reads)]
-            index = cupy.asarray(np.concatenate(ranges))
-        decoded, seen = [], set()
-        for feature in features:
-            column = rows.join([columns.pop(0) for columns in by_call])
-            if index is not None:
-                column = rows.take(column, index)
-            elif feature.leaf.name in seen:
-                column = rows.copy(column)
-            seen.add(feature.leaf.name)
-            decoded.append(
-                as_fixed(column, feature.leaf.width) if feature.leaf.nesting == "fixed" else column
-            )
-        return decoded
-
-    def _calls(self) -> list[list[int]]:
-        """The reads, by index, in sets that cuDF can take together."""
-        alike: dict[Hashable, list[int]] = {}
-        schemas: dict[int, Hashable] = {}
-        for at, read in enumerate(self.reads):
-            if read.source.file not in schemas:
-                with read.source.open() as opened:
-                    schemas[read.source.file] = physical_schema(opened.metadata), opened.local_path is None
-            alike.setdefault(schemas[read.source.file], []).append(at)
-        return [
-            same[start : start + _READS_AT_ONCE]
-            for same in alike.values()
-            for start in range(0, len(same), _READS_AT_ONCE)
-        ]
-
-    def _decode(self, reads: Sequence[Read], features: Sequence[Feature]) -> list[Decoded]:
-        paths = list(dict.fromkeys(feature.leaf.path for feature in features))
-        # Closing a source checks that its file has not changed meanwhile.
-        with ExitStack() as open_files:
-            contents = [_content(open_files.enter_context(read.source.open())) for read in reads]
-            files, starts = _lay_out(reads, contents)
-            if self.streamed:
-                reader = self._engine.resumed(reads[0], files, paths)
-            else:
-                reader = self._engine.reader(files, paths)
-            start, stop, index = _kept(reads, starts)
-            stored = reader.read(start, stop)
-            if stop == sum(read.source.stored_rows for read in reads):
-                reader.check_end()
-        if index is not None:
-            index = cupy.asarray(index)
-            stored = [rows.take(column, index) for column in stored]
-        by_path = dict(zip(paths, zip(stored, reader.units, strict=True), strict=True))
-        return [as_decoded(feature, *by_path[feature.leaf.path]) for feature in features]
+def _alone(column: BoundColumn, at: int) -> BoundSpec:
+    return BoundSpec(
+        str(at), "column", (replace(column, name=str(at), mask_name=column.mask_name and f"{at}?"),)
+    )
 
 
-def _content(opened: Opened) -> object:
-    """What cuDF can read the file from. It cannot stream a remote file, nor open a name that is not UTF-8."""
-    if opened.local_path is None:
-        return opened.buffer
-    return opened.local_path if opened.local_path.isprintable() else None
+class CudfDecoding:
+    def __init__(self, engine: CudfEngine, window: Window) -> None:
+        self._engine, self._stream, self._window = engine, engine.stream, window
+        runs = split_runs(engine.context, window.pieces, _RUN_ROWS) if engine.on_device else []
+        self._runs = [engine.reader.open(window.pieces[run.start : run.stop]) for run in runs]
+        self._on_host = engine.host_engine(engine.on_host).open(window) if engine.on_host else None
+
+    def submit(self) -> Task[DecodedWindow]:
+        engine, submit = self._engine, self._engine.context.threads.submit
+        inspected = [submit(partial(run.inspect, read)) for run in self._runs for read in run.reads]
+        from_host = {engine.on_host: self._on_host.submit()} if self._on_host else {}
+        return engine.queue.submit(partial(self._start, from_host), inspected)
+
+    def _start(self, from_host: dict[Columns, Task[DecodedWindow]]) -> Task[DecodedWindow]:
+        engine = self._engine
+        if refused := tuple(c for c in engine.on_device if any(c in run.refused for run in self._runs)):
+            from_host[refused] = engine.host_engine(refused).open(self._window).submit()
+        columns = tuple(column for column in engine.on_device if column not in refused)
+        return engine.context.threads.submit(partial(self._finish, columns, from_host), from_host.values())
+
+    def _finish(
+        self, columns: Columns, from_host: dict[Columns, Task[DecodedWindow]]
+    ) -> DecodedWindow | Task[DecodedWindow]:
+        engine, decoded = self._engine, {some: task.take() for some, task in from_host.items()}
+        with self._stream.working():
+            for last_try in (False, True):
+                try:
+                    with cupy_on(self._stream, self._stream.device):
+                        return self._assemble(columns, decoded)
+                except (MemoryError, torch.OutOfMemoryError) as error:
+                    if last_try:
+                        raise MemoryError(str(error)) from None
+                except FileError:
+                    raise
+                except Exception as error:
+                    failure = self._failure(error)
+                    break
+                # cuDF asks CUDA itself for memory, and cannot use what torch keeps in its cache.
+                engine.reader.close()
+                self._stream.release_cached_memory()
+        # If a file or a value is at fault, the host engine says which.
+        retry = engine.host_engine(columns).open(self._window).submit()
+        return engine.context.threads.submit(partial(_raise, failure), [retry])
+
+    def _failure(self, error: Exception) -> EngineFailure:
+        first, *others = self._window.pieces
+        place = name_group(self._engine.context.catalog, first.group)
+        place += f" or one of the {len(others)} read with it" if others else ""
+        return EngineFailure(f"cuDF failed on {place} ({type(error).__name__}: {error})")
+
+    def _assemble(self, columns: Columns, from_host: dict[Columns, DecodedWindow]) -> DecodedWindow:
+        by_run: dict[BoundColumn, list[list[Any]]] = {column: [] for column in columns}
+        zeroed = {name for decoded in from_host.values() for name in decoded.zeroed}
+        nbytes = sum(decoded.nbytes for decoded in from_host.values())
+        for run in self._runs if columns else ():
+            self._decode(run, columns, by_run, zeroed)
+            nbytes += run.nbytes
+        for some, decoded in from_host.items():
+            for at, column in enumerate(some):
+                by_run[column] = [[decoded.arrays[array.name] for array in _alone(column, at).arrays]]
+        arrays: dict[str, Any] = {}
+        for spec in self._engine.context.layout.specs:
+            for column in spec.columns:
+                for array, parts in zip(column.arrays, zip(*by_run.pop(column), strict=True), strict=True):
+                    if spec.kind == "stack" and array is column.arrays[0]:
+                        arrays.setdefault(spec.name, []).append(self._joined(array, parts))
+                    else:
+                        arrays[array.name] = self._joined(array, parts)
+            if spec.kind == "stack":
+                arrays[spec.name] = torch.stack(arrays[spec.name], 1)
+        return DecodedWindow(arrays, nbytes, frozenset(zeroed))
+
+    def _decode(
+        self, run: PieceRun, columns: Columns, by_run: dict[BoundColumn, list[list[Any]]], zeroed: set[str]
+    ) -> None:
+        found = run.decode(columns)[::-1]
+        for column in columns:
+            decoded = found.pop()
+            if zeroes_nulls(column, decoded):
+                zeroed.add(column.leaf.name)
+            by_run[column].append(convert_on_device(column, decoded))
+
+    def _joined(self, array: ArraySpec, parts: Sequence[Any]) -> Any:
+        """The runs end to end, in torch's own memory."""
+        if array.form == "raw":
+            return parts[0]
+        if array.form == "dense":
+            return torch.cat(list(map(self._tensor, parts)))
+        lengths = [self._tensor(lists.offsets).diff() for lists in parts]
+        offsets = torch.cat([lengths[0].new_zeros(1), *lengths]).cumsum(0)
+        return Lists(torch.cat([self._tensor(lists.values) for lists in parts]), offsets)
+
+    def _tensor(self, array: Any) -> Tensor:
+        if not isinstance(array, np.ndarray):
+            return borrow(array, self._stream.device)
+        # CUDA has read pageable memory by the time that the call returns, so the array may be dropped.
+        return self._stream.upload(torch.from_numpy(np.require(array, requirements=("C", "W"))))
 
 
-def _lay_out(reads: Sequence[Read], contents: Sequence[object]) -> tuple[list[File], list[int]]:
-    """Name each file once, since cuDF parses a footer for each mention. Gives where each read then starts."""
-    by_file: dict[Hashable, list[int]] = {}
-    for at, content in enumerate(contents):
-        by_file.setdefault(content if isinstance(content, str) else id(content), []).append(at)
-    files, starts, row = [], [0] * len(reads), 0
-    for members in by_file.values():
-        files.append(File(contents[members[0]]))
-        for at in members:
-            files[-1].groups += reads[at].source.in_file
-            starts[at], row = row, row + reads[at].source.stored_rows
-    return files, starts
-
-
-def _kept(reads: Sequence[Read], starts: Sequence[int]) -> tuple[int, int, NDArray[np.int64] | None]:
-    """The stretch of a call's rows to read, and which of those to keep in what order, unless all as is."""
-    selections = [read.selection() for read in reads]
-    edges = [(start + kept.start, start + kept.stop) for start, kept in zip(starts, selections, strict=True)]
-    first, last = min(start for start, _ in edges), max(stop for _, stop in edges)
-    adjacent = all(before[1] == after[0] for before, after in pairwise(edges))
-    if adjacent and all(kept.mask is None for kept in selections):
-        return first, last, None
-    ranges = [
-        start - first + (np.arange(stop - start) if kept.mask is None else np.flatnonzero(kept.mask))
-        for (start, stop), kept in zip(edges, selections, strict=True)
-    ]
-    return first, last, np.concatenate(ranges)
+def _raise(failure: EngineFailure) -> DecodedWindow:
+    raise failure

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import cupy
 import pyarrow as pa
 import pylibcudf as plc
 from pylibcudf.io.parquet_metadata import FileMetaData
 from pylibcudf.utils import HasCudaStream
 
+from gpu_loader.columns.convert import Decoded
 from gpu_loader.engines.cudf import rows
 from gpu_loader.engines.cudf.columns import find_leaves, flatten
-from gpu_loader.engines.protocol import Decoded
+from gpu_loader.engines.flat import join
 
 Path = tuple[str, ...]
 
@@ -25,7 +27,7 @@ class File:
     groups: list[int] = field(default_factory=list)
 
 
-class Reader:
+class ChunkedRead:
     """Moves forward through the files' row groups, laid end to end. The files share one physical schema.
 
     Strings are hashed chunk by chunk, so their text never has to fit on the device at once.
@@ -60,7 +62,7 @@ class Reader:
             if first < self.at:
                 bounds = first - self._chunk_start, self.at - self._chunk_start
                 by_chunk.append([rows.cut(column, *bounds) for column in self._chunk])
-        return [rows.join(parts) for parts in zip(*by_chunk, strict=True)]
+        return [join(parts, cupy) for parts in zip(*by_chunk, strict=True)]
 
     def check_end(self) -> None:
         """Raise unless every row has been read."""

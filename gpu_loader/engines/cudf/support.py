@@ -8,7 +8,7 @@ import torch
 
 from gpu_loader.catalog import Location
 from gpu_loader.columns.dtypes import is_text
-from gpu_loader.columns.layout import Feature
+from gpu_loader.columns.layout import BoundColumn
 
 # pyarrow says "LZ4" for LZ4_RAW. cuDF cannot read the older framing that Hadoop wrote.
 _CODECS = frozenset({"UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP", "BROTLI", "LZ4", "LZ4_RAW"})
@@ -28,35 +28,35 @@ def missing_packages() -> str | None:
     )
 
 
-def suits(feature: Feature) -> bool:
+def cudf_can_decode(column: BoundColumn) -> bool:
     """Whether the schema and the spec allow cuDF. A file may still rule it out."""
-    kind, types = feature.leaf.value_type, pa.types
-    if feature.origin != "file" or feature.form == "raw":
+    kind, types = column.leaf.value_type, pa.types
+    if column.origin != "file" or column.form == "raw":
         return False
-    if (feature.decoded_dtype, feature.dtype) == ("float64", "float16"):
+    if (column.decoded_dtype, column.dtype) == ("float64", "float16"):
         return False  # CuPy goes by way of float32, and so rounds twice.
     if types.is_decimal(kind):
-        return kind.precision <= _EXACT_DIGITS and feature.decoded_dtype == "float64"
+        return kind.precision <= _EXACT_DIGITS and column.decoded_dtype == "float64"
     if types.is_temporal(kind):
         return not types.is_duration(kind)  # Parquet does not record a duration's unit.
     return is_text(kind) or kind in (pa.bool_(), pa.float32(), pa.float64()) or bool(types.is_integer(kind))
 
 
-def stored_suitably(feature: Feature, place: Location, metadata: Any, group: int) -> bool:
+def stored_suitably(column: BoundColumn, place: Location, metadata: Any, group: int) -> bool:
     """Whether this file keeps the column in a form that cuDF reads as arrow does."""
-    column = metadata.schema.column(place.column)
+    stored = metadata.schema.column(place.column)
     # A list has two more levels in the standard form. Readers disagree about the older forms.
-    levels = column.path.count(".") - feature.leaf.name.count(".")
-    if levels != (0 if feature.leaf.nesting == "scalar" else 2):
+    levels = stored.path.count(".") - column.leaf.name.count(".")
+    if levels != (0 if column.leaf.nesting == "scalar" else 2):
         return False
     if metadata.row_group(group).column(place.column).compression not in _CODECS:
         return False
-    kind, physical, logical = feature.leaf.value_type, column.physical_type, column.logical_type.type
+    kind, physical, logical = column.leaf.value_type, stored.physical_type, stored.logical_type.type
     if is_text(kind):
         # Fixed-length bytes would arrive as lists of uint8.
         return physical == "BYTE_ARRAY" and logical in ("NONE", "STRING", "JSON", "ENUM")
     if pa.types.is_decimal(kind):
-        return bool(logical == "DECIMAL" and physical != "BYTE_ARRAY" and column.length <= 8)
+        return bool(logical == "DECIMAL" and physical != "BYTE_ARRAY" and stored.length <= 8)
     if pa.types.is_temporal(kind):
         # Not INT96, which cuDF counts in nanoseconds that wrap around past the year 2262.
         return logical in ("DATE", "TIME", "TIMESTAMP")

@@ -1,84 +1,95 @@
-"""Decode on the host into pinned memory, then copy whole windows and permute them on the device."""
+"""Windows on a device. The engine gives the rows in their stored order, and they are permuted there."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from gpu_loader.engines.arrow.filling import HostBuilder
-from gpu_loader.engines.raw_order import take_raw
+from gpu_loader.columns.layout import ArraySpec
+from gpu_loader.columns.raw_order import take_raw
+from gpu_loader.engines.protocol import DecodedWindow, Engine, PassContext
+from gpu_loader.native.arrays import Ints
 from gpu_loader.plan.dealing import window_order
 from gpu_loader.plan.windows import Window
 from gpu_loader.threads import Task
 from gpu_loader.windows.block import Block, Ragged
 from gpu_loader.windows.gpu.gather import gather_bounds, gather_lists
-from gpu_loader.windows.gpu.streams import SideStream
-from gpu_loader.windows.protocol import Built, Work
+from gpu_loader.windows.gpu.streams import HandOver, SideStream
+from gpu_loader.windows.host.builder import as_tensor
+from gpu_loader.windows.protocol import ReadyWindow
 
-Order = NDArray[np.int64] | None
 
+class GpuBuilder:
+    def __init__(self, context: PassContext, engine: Engine, stream: SideStream) -> None:
+        self.context, self.engine, self._stream = context, engine, stream
 
-class StagingBuilder:
-    def __init__(self, work: Work, stream: SideStream) -> None:
-        self._work, self._stream = work, stream
-        self._host = HostBuilder(work, stream.host_array, adopt=False)
-
-    def prepare(self, window: Window) -> "StagingJob":
-        return StagingJob(
-            self._work, self._stream, window, self._host.prepare(replace(window, key=None)).submit
-        )
+    def prepare(self, window: Window) -> "_PendingOnGpu":
+        return _PendingOnGpu(self, window)
 
     def close(self) -> None:
-        self._host.close()
+        self.engine.close()
+
+    def order(self, window: Window) -> Ints | None:
+        """For each slot of a shuffled window, its row. In memory that can be uploaded."""
+        if window.key is None:
+            return None
+        order = self._stream.host_array((window.rows,), np.dtype(np.int64))
+        order[:] = window_order(window)
+        return order
+
+    def stage(
+        self, rows: int, decoded: Task[DecodedWindow], ordering: Task[Ints | None]
+    ) -> tuple[ReadyWindow, HandOver]:
+        stream, (arrays, nbytes, zeroed), order = self._stream, decoded.take(), ordering.take()
+        with stream.working():
+            try:
+                index = None if order is None else stream.upload(torch.from_numpy(order))
+                block = Block(
+                    rows,
+                    {
+                        name: self._moved(array, arrays[name], order, index)
+                        for name, array in self.context.layout.window_arrays.items()
+                    },
+                )
+                return ReadyWindow(block, nbytes, zeroed), stream.hand_over(block)
+            finally:
+                # torch cannot tell that the arrays are its pinned memory, and would lend it out at once.
+                stream.synchronize()
+
+    def _moved(self, array: ArraySpec, held: Any, order: Ints | None, index: Tensor | None) -> Any:
+        if array.form == "raw":
+            return held if order is None else take_raw(held, order)
+        if array.form == "dense":
+            rows = self._on_device(held, array.dtype)
+            return rows if index is None else rows.index_select(0, index)
+        values, offsets = self._on_device(held.values, array.dtype), self._on_device(held.offsets, "int64")
+        bounds = offsets.cpu().numpy() if isinstance(held.offsets, Tensor) else held.offsets
+        if order is None or index is None:
+            return Ragged(values, offsets, bounds.copy())
+        return Ragged(*gather_lists(values, offsets, index), gather_bounds(bounds, order))
+
+    def _on_device(self, held: Any, dtype: str) -> Tensor:
+        tensor = as_tensor(held, dtype)
+        return tensor if isinstance(held, Tensor) else self._stream.upload(tensor)
 
 
-class StagingJob:
-    def __init__(
-        self, work: Work, stream: SideStream, window: Window, decode: Callable[[], Task[Built]]
-    ) -> None:
-        self._workers, self._stream, self._window, self._decode = work.workers, stream, window, decode
+class _PendingOnGpu:
+    def __init__(self, builder: GpuBuilder, window: Window) -> None:
+        self._builder, self._window = builder, window
+        self._decoding = builder.engine.open(replace(window, key=None))
 
-    def start(self) -> Callable[[], Built]:
-        ordering = self._workers.submit(partial(host_order, self._window, self._stream))
-        decoding = self._decode()
-        staged = self._workers.submit(partial(_stage, self._stream, decoding, ordering), [decoding, ordering])
-        return lambda: staged.take()()
+    def start(self) -> None:
+        builder, submit = self._builder, self._builder.context.threads.submit
+        ordering, decoded = submit(partial(builder.order, self._window)), self._decoding.submit()
+        self._staged = submit(
+            partial(builder.stage, self._window.rows, decoded, ordering), [decoded, ordering]
+        )
+        del self._decoding
 
-
-def host_order(window: Window, stream: SideStream) -> Order:
-    """For each slot of a shuffled window, its row. In memory that can be uploaded."""
-    if window.key is None:
-        return None
-    order = stream.host_array((window.rows,), np.dtype(np.int64))
-    order[:] = window_order(window)
-    return order
-
-
-def _stage(stream: SideStream, decoding: Task[Built], ordering: Task[Order]) -> Callable[[], Built]:
-    (host, nbytes, zeroed), order = decoding.take(), ordering.take()
-    with stream.working():
-        try:
-            index = None if order is None else stream.upload(torch.from_numpy(order))
-            # Part by part, so that the device holds only one of them twice.
-            parts = {name: _moved(stream, part, order, index) for name, part in host.parts.items()}
-            receive = stream.hand_over(Block(host.rows, parts))
-        finally:
-            # torch cannot tell that these arrays are its pinned memory, and would lend it out at once.
-            stream.synchronize()
-    return lambda: Built(receive(), nbytes, zeroed)
-
-
-def _moved(stream: SideStream, part: Any, order: Order, index: Tensor | None) -> Any:
-    if isinstance(part, Tensor):
-        return stream.upload(part) if index is None else stream.upload(part).index_select(0, index)
-    if not isinstance(part, Ragged):
-        return part if order is None else take_raw(part, order)
-    values, offsets = stream.upload(part.values), stream.upload(part.offsets)
-    if order is None or index is None:
-        return Ragged(values, offsets, part.bounds.copy())
-    return Ragged(*gather_lists(values, offsets, index), gather_bounds(part.bounds, order))
+    def wait(self) -> ReadyWindow:
+        ready, hand_over = self._staged.take()
+        hand_over.receive()
+        return ready

@@ -7,21 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpu_loader.engines.arrow.filling import HostBuilder
-from gpu_loader.engines.reads import is_huge
-from gpu_loader.errors import DeviceError
+from gpu_loader.engines.protocol import EngineFailure, PassContext
 from gpu_loader.plan.windows import Piece, Window
 from gpu_loader.windows.block import Block, Ragged
-from gpu_loader.windows.protocol import Builder, Built, Job, Work
+from gpu_loader.windows.protocol import PendingWindow, ReadyWindow, WindowBuilder
 
 _SAMPLE_PIECES, _SAMPLE_ROWS = 3, 2**16
 
-
-class CudfFailure(DeviceError):
-    """cuDF has failed where arrow does not."""
+MakeBuilder = Callable[[], WindowBuilder]
 
 
-class Verdict(Protocol):
+class CudfStanding(Protocol):
     """What a loader has learnt of cuDF, in this pass or an earlier one."""
 
     matched: bool
@@ -37,79 +33,84 @@ class GuardedBuilder:
     """All of its methods run in the training thread, where a warning or an error belongs."""
 
     def __init__(
-        self, work: Work, verdict: Verdict, make_cudf: Callable[[], Builder], arrow: Builder
+        self,
+        context: PassContext,
+        standing: CudfStanding,
+        make_cudf: MakeBuilder,
+        make_arrow: MakeBuilder,
+        make_reference: MakeBuilder,
     ) -> None:
-        self._work, self._verdict, self._make_cudf = work, verdict, make_cudf
-        self._cudf, self._arrow = make_cudf(), arrow
+        self._context, self.standing = context, standing
+        self._make_cudf, self._make_reference = make_cudf, make_reference
+        self.cudf, self.arrow = make_cudf(), make_arrow()
 
-    def prepare(self, window: Window) -> Job:
-        if not self._verdict.matched and not self._verdict.rejected:
-            self._compare(_sample(self._work, window))
-        if self._verdict.rejected:
-            return self._arrow.prepare(window)
-        return _GuardedJob(self._verdict, self._cudf.prepare(window), lambda: self._arrow.prepare(window))
+    def prepare(self, window: Window) -> PendingWindow:
+        if not self.standing.matched and not self.standing.rejected:
+            self._compare(_sample(self._context, window))
+        return self.arrow.prepare(window) if self.standing.rejected else _Guarded(self, window)
 
     def _compare(self, sample: Window) -> None:
-        expected = _build(HostBuilder(self._work, np.empty), sample)
+        expected = _build(self._make_reference(), sample)
         try:
             reason = _mismatch(expected, _build(self._make_cudf(), sample))
         except MemoryError:
             raise
         except Exception as error:
-            reason = str(error) if isinstance(error, CudfFailure) else f"cuDF failed on a sample ({error!r})"
+            reason = (
+                str(error) if isinstance(error, EngineFailure) else f"cuDF failed on a sample ({error!r})"
+            )
         if reason:
-            self._verdict.reject(reason)
+            self.standing.reject(reason)
         else:
-            self._verdict.matched = True
+            self.standing.matched = True
 
     def close(self) -> None:
-        self._cudf.close()
-        self._arrow.close()
+        self.cudf.close()
+        self.arrow.close()
 
 
-class _GuardedJob:
-    def __init__(self, verdict: Verdict, job: Job, with_arrow: Callable[[], Job]) -> None:
-        self._verdict, self._job, self._with_arrow = verdict, job, with_arrow
+class _Guarded:
+    def __init__(self, builder: GuardedBuilder, window: Window) -> None:
+        self._builder, self._window, self._pending = builder, window, builder.cudf.prepare(window)
 
-    def start(self) -> Callable[[], Built]:
-        verdict, with_arrow = self._verdict, self._with_arrow
-        if verdict.rejected:
-            return with_arrow().start()
-        from_cudf = self._job.start()
+    def start(self) -> None:
+        if self._builder.standing.rejected:
+            self._pending = self._builder.arrow.prepare(self._window)
+        self._pending.start()
 
-        def result() -> Built:
-            try:
-                return from_cudf()
-            except CudfFailure as failure:
-                verdict.reject(str(failure))
-            return with_arrow().start()()
-
-        return result
+    def wait(self) -> ReadyWindow:
+        try:
+            return self._pending.wait()
+        except EngineFailure as failure:
+            self._builder.standing.reject(str(failure))
+        self.start()
+        return self._pending.wait()
 
 
-def _sample(work: Work, window: Window) -> Window:
+def _sample(context: PassContext, window: Window) -> Window:
     """The start of the window, so that a rank still reads only its own row groups."""
     pieces = tuple(
         Piece(piece.group, piece.start, min(piece.stop, piece.start + _SAMPLE_ROWS))
-        if is_huge(work.catalog, piece, work.buffer)
+        if context.is_huge(piece)
         else piece
         for piece in window.pieces[:_SAMPLE_PIECES]
     )
     return Window(pieces, window.key, range(sum(piece.rows for piece in pieces)))
 
 
-def _build(builder: Builder, window: Window) -> Built:
-    result = builder.prepare(window).start()
+def _build(builder: WindowBuilder, window: Window) -> ReadyWindow:
+    pending = builder.prepare(window)
+    pending.start()
     try:
-        built = result()
+        ready = pending.wait()
     except Exception:
         builder.close()  # Not on Ctrl-C, when its tasks may still be running.
         raise
     builder.close()
-    return built
+    return ready
 
 
-def _mismatch(expected: Built, found: Built) -> str | None:
+def _mismatch(expected: ReadyWindow, found: ReadyWindow) -> str | None:
     name = _first_difference(expected.block, found.block) or min(expected.zeroed ^ found.zeroed, default=None)
     return None if name is None else f"cuDF and arrow disagree on {name!r} in a sample"
 

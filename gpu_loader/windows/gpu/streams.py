@@ -1,6 +1,6 @@
 """The loader's own CUDA stream. Every stream, event and pinned buffer of the package is made here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -10,6 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor, cuda
 
 from gpu_loader.windows.block import Block, Ragged
+
+
+class HandOver:
+    """A window that the training thread has yet to claim. This base serves a device without streams."""
+
+    def receive(self) -> None:
+        """Make the current stream wait for the window, and a user of its memory."""
 
 
 class SideStream:
@@ -35,9 +42,9 @@ class SideStream:
     def synchronize(self) -> None:
         """For a worker: wait until the work queued so far is done."""
 
-    def hand_over(self, block: Block) -> Callable[[], Block]:
-        """Called when the block's last work is queued. The training thread calls the result."""
-        return lambda: block
+    def hand_over(self, block: Block) -> HandOver:
+        """Called when the block's last work is queued."""
+        return HandOver()
 
 
 class CudaStream(SideStream):
@@ -77,19 +84,22 @@ class CudaStream(SideStream):
         done.record(self._stream)
         done.synchronize()
 
-    def hand_over(self, block: Block) -> Callable[[], Block]:
+    def hand_over(self, block: Block) -> HandOver:
         ready = cuda.Event()
         ready.record(self._stream)
+        return _CudaHandOver(self.device, block, ready)
 
-        def receive() -> Block:
-            consumer = cuda.current_stream(self.device)
-            consumer.wait_event(ready)
-            # Without this, a dropped batch's memory could be refilled while the model still reads it.
-            for tensor in _tensors(block):
-                tensor.record_stream(consumer)
-            return block
 
-        return receive
+class _CudaHandOver(HandOver):
+    def __init__(self, device: torch.device, block: Block, ready: Any) -> None:
+        self._device, self._block, self._ready = device, block, ready
+
+    def receive(self) -> None:
+        consumer = cuda.current_stream(self._device)
+        consumer.wait_event(self._ready)
+        # Without this, a dropped batch's memory could be refilled while the model still reads it.
+        for tensor in _tensors(self._block):
+            tensor.record_stream(consumer)
 
 
 def _tensors(block: Block) -> Iterator[Tensor]:

@@ -14,11 +14,12 @@ import torch
 
 from gpu_loader import Catalog, Column
 from gpu_loader.cli.doctor.specimen import COLUMNS
-from gpu_loader.columns.convert import Lists, convert
+from gpu_loader.columns.convert import Decoded, Lists, convert
 from gpu_loader.columns.resolve import resolve_layout
-from gpu_loader.engines.arrow import ArrowEngine
-from gpu_loader.engines.cudf.support import suits
-from gpu_loader.engines.protocol import Decoded
+from gpu_loader.engines.arrow.engine import ArrowReader
+from gpu_loader.engines.cudf.support import cudf_can_decode
+from gpu_loader.engines.flat import as_fixed, join
+from gpu_loader.engines.protocol import PassContext
 from gpu_loader.plan.windows import Piece
 from gpu_loader.windows.gpu.guard import same
 from gpu_loader.windows.gpu.streams import CudaStream
@@ -54,8 +55,8 @@ def on_device(request):
 def assert_converts_as_numpy_does(on_device, files, columns):
     catalog = Catalog.scan(files)
     layout = resolve_layout(catalog.leaves, columns, (), row_index=False, pad_last=False, has_transform=False)
-    features = [feature for feature in layout.features if suits(feature)]
-    span = ArrowEngine(catalog, catalog.fetcher(), features, 2**20).open(
+    columns = [column for column in layout.columns if cudf_can_decode(column)]
+    span = ArrowReader(PassContext(catalog, layout, 2**20, None, catalog.fetcher()), columns).open(
         [Piece(0, 0, catalog.groups.rows[0])]
     )
 
@@ -63,13 +64,13 @@ def assert_converts_as_numpy_does(on_device, files, columns):
         return [array for part in parts for array in (part if isinstance(part, Lists) else [part])]
 
     def check(tools):
-        for feature, decoded in zip(features, span.decode(features), strict=True):
+        for column, decoded in zip(columns, span.decode(columns), strict=True):
             uploaded = tools.up(decoded.values, decoded.valid, decoded.offsets, decoded.row_valid)
-            found = flat(tools.values.convert_on_device(feature, uploaded))
-            for one, other in zip(found, flat(convert(feature, decoded)), strict=True):
-                assert same(tools.down(one), torch.from_numpy(other.copy())), feature.name
+            found = flat(tools.values.convert_on_device(column, uploaded))
+            for one, other in zip(found, flat(convert(column, decoded)), strict=True):
+                assert same(tools.down(one), torch.from_numpy(other.copy())), column.name
 
-    assert features
+    assert columns
     on_device(check)
 
 
@@ -104,13 +105,13 @@ def test_lists_are_cut_taken_and_joined(on_device):
         taken = tools.rows.take(lists, tools.cupy.asarray(np.array([4, 3, 1, 0])))
         assert shown(taken) == [[5, 6, 1, 2], None, [0, 2, 2, 2, 4], [True, True, False, True]]
         assert shown(tools.rows.cut(lists, 3, 4)) == [[], None, [0, 0], None]
-        joined = tools.rows.join([tools.rows.cut(lists, 4, 5), tools.rows.cut(lists, 2, 3)])
+        joined = join([tools.rows.cut(lists, 4, 5), tools.rows.cut(lists, 2, 3)], tools.cupy)
         assert shown(joined) == [[5, 6, 0], [True, True, False], [0, 2, 3], None]
 
-        pairs = tools.values.as_fixed(tools.rows.take(lists, tools.cupy.asarray(np.array([1, 4]))), 2)
+        pairs = as_fixed(tools.rows.take(lists, tools.cupy.asarray(np.array([1, 4]))), 2, tools.cupy)
         assert shown(pairs) == [[0, 0, 5, 6], [False, False, True, True], None, [False, True]]
         with pytest.raises(ValueError, match="does not have 2 values"):
-            tools.values.as_fixed(lists, 2)
+            as_fixed(lists, 2, tools.cupy)
 
     on_device(check)
 

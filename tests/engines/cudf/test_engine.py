@@ -29,7 +29,7 @@ def test_many_files_and_spans_in_one_window(tmp_path, monkeypatch):
     write(tmp_path, *({"x": [2 * n, 2 * n + 1], "l": [[n], []]} for n in range(90)))
     expected, _ = on_cpu(tmp_path, shuffle=True)
     with stand_in_gpu() as gpu:
-        monkeypatch.setattr("gpu_loader.engines.cudf.assembly._SPAN_ROWS", 150)
+        monkeypatch.setattr("gpu_loader.engines.cudf.engine._RUN_ROWS", 150)
         assert_same_batches(epoch(tmp_path, shuffle=True, **CUDF)[0], expected)
         assert [len(read) for read in gpu.reads[1:]] == [64, 11, 15]
 

@@ -13,7 +13,7 @@ import torch
 
 from gpu_loader import Catalog, Loader, LoaderWarning
 from gpu_loader.columns.resolve import resolve_layout
-from gpu_loader.engines.cudf.support import stored_suitably, suits
+from gpu_loader.engines.cudf.support import cudf_can_decode, stored_suitably
 from gpu_loader.pipeline import engine_choice as builders
 from gpu_loader.windows.gpu import streams
 from tests import stand_ins
@@ -52,8 +52,8 @@ def test_cudf_gives_the_types_that_the_engine_and_the_stand_in_expect(real, spec
             if not place:
                 continue
             options = {"row_index": False, "pad_last": False, "has_transform": False}
-            (feature,) = resolve_layout(catalog.leaves, [name], (), **options).features
-            if suits(feature) and stored_suitably(feature, place, metadata, 0):
+            (feature,) = resolve_layout(catalog.leaves, [name], (), **options).columns
+            if cudf_can_decode(feature) and stored_suitably(feature, place, metadata, 0):
                 node = root
                 for part in place.path:
                     node = next(child for child in node.children() if child.name() == part)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpu_loader.engines.arrow.raw import cast_if_needed
+from gpu_loader.parquet.types import cast_if_needed
 
 _CHUNK_ROWS = 2**14
 _CHUNK_BYTES = 2**31

@@ -1,0 +1,40 @@
+"""Tables and progress bars. Their libraries are imported late, so that `--json` runs without them."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+
+def table(rows: Sequence[Sequence[str]], sides: str) -> str:
+    """The first row is the heading. `sides` has "<" or ">" for each column."""
+    from tabulate import tabulate
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    align = ["left" if side == "<" else "right" for side in sides]
+    return tabulate(cells, tablefmt="plain", colalign=align, disable_numparse=True)
+
+
+def printable(text: str) -> str:
+    # Names come from the files, and must not be able to drive the terminal.
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+@contextmanager
+def progress_bars(shown: bool = True) -> Iterator[Callable[[str, int, int], None]]:
+    """A `progress=` that draws a bar for each stage. A log gets a line only now and then."""
+    from tqdm import tqdm
+
+    bars: dict[str, Any] = {}
+
+    def update(stage: str, done: int, total: int) -> None:
+        if stage not in bars:
+            stack.close()
+            pause = 0.1 if sys.stderr.isatty() else 10
+            bars[stage] = stack.enter_context(
+                tqdm(desc=stage, total=total, mininterval=pause, disable=not shown)
+            )
+        bars[stage].update(done - bars[stage].n)
+
+    with ExitStack() as stack:
+        yield update

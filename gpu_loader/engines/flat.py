@@ -1,0 +1,80 @@
+"""What both engines do to decoded values: join them, recount times, and lay out fixed-size lists.
+
+`xp` is numpy or CuPy.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpu_loader.columns.convert import Array, Decoded
+from gpu_loader.columns.dtypes import NANOSECONDS
+from gpu_loader.columns.layout import BoundColumn
+from gpu_loader.errors import DataError
+
+
+def row_count(rows: Decoded) -> int:
+    return len(rows.values) if rows.offsets is None else len(rows.offsets) - 1
+
+
+def offsets_of(lengths: Sequence[Array], xp: Any = np) -> Array:
+    return xp.cumsum(xp.concatenate([xp.zeros(1, "int64"), *lengths]), dtype="int64")
+
+
+def join(parts: Sequence[Decoded], xp: Any = np) -> Decoded:
+    """The rows of `parts`, end to end. A fixed-size list must still have its offsets."""
+    if len(parts) == 1:
+        return parts[0]
+    values = xp.concatenate([part.values for part in parts])
+    valid = _join_masks([part.valid for part in parts], [len(part.values) for part in parts], xp)
+    if parts[0].offsets is None:
+        return Decoded(values, valid)
+    offsets = offsets_of([xp.diff(part.offsets) for part in parts], xp)
+    row_valid = _join_masks([part.row_valid for part in parts], list(map(row_count, parts)), xp)
+    return Decoded(values, valid, offsets, row_valid)
+
+
+def _join_masks(masks: Sequence[Array | None], counts: Sequence[int], xp: Any) -> Array | None:
+    if all(mask is None for mask in masks):
+        return None
+    return xp.concatenate(
+        [xp.ones(n, "bool") if m is None else m for m, n in zip(masks, counts, strict=True)]
+    )
+
+
+def as_fixed(lists: Decoded, width: int, xp: Any = np) -> Decoded:
+    """Lists of one length without their offsets. A null list gets `width` null values."""
+    lengths = xp.diff(lists.offsets)
+    if (lengths != (width if lists.row_valid is None else lists.row_valid * width)).any():
+        raise ValueError(f"a fixed-size list does not have {width} values")
+    if lists.row_valid is None:
+        return Decoded(lists.values, lists.valid)
+    present = xp.repeat(lists.row_valid, width)
+    values, valid = xp.zeros(len(present), lists.values.dtype), present.copy()
+    values[present] = lists.values
+    if lists.valid is not None:
+        valid[present] = lists.valid
+    return Decoded(values, valid, None, lists.row_valid)
+
+
+def recount(column: BoundColumn, ticks: Array, valid: Array | None, unit: str) -> Array:
+    """int64 times in `unit`, counted in the column's own."""
+    have, want = NANOSECONDS[unit], NANOSECONDS[column.unit]
+    if have == want:
+        return ticks
+    if have < want:
+        floored = ticks // (want // have)
+        return floored + ((ticks < 0) & (floored * (want // have) != ticks))
+    limit = (2**63 - 1) // (have // want)
+    too_far = (ticks > limit) | (ticks < -limit)
+    if (too_far if valid is None else too_far & valid).any():
+        raise time_overflow(column)
+    return ticks * (have // want)
+
+
+def time_overflow(column: BoundColumn) -> DataError:
+    return DataError(
+        f"column {column.leaf.name!r} holds a time that int64 cannot count in {column.unit!r}; "
+        "choose a coarser Column(..., unit=)"
+    )

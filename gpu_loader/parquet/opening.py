@@ -1,0 +1,38 @@
+"""The one way to open a Parquet file with pyarrow."""
+
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+# Without a buffer, pyarrow reads a column chunk whole before it decodes the first row.
+_STREAM_BYTES = 2**20
+
+
+class Opened(NamedTuple):
+    """A file that is ready to decode. Valid inside its `with` block only."""
+
+    path: str
+    metadata: pq.FileMetaData
+    source: pa.NativeFile
+    local_path: str | None
+    buffer: pa.Buffer | None
+    """As long as a remote file, but only the footer and the requested chunks are set."""
+
+
+def open_reader(
+    source: pa.NativeFile, metadata: Any = None, *, int96_unit: str = "us", stream: bool = False
+) -> pq.ParquetReader:
+    """Parses the footer unless `metadata` is given. With `stream`, holds little of a chunk at a time."""
+    reader, limit = pq.ParquetReader(), None if metadata is not None else source.size()
+    reader.open(
+        source,
+        metadata=metadata,
+        pre_buffer=False,
+        buffer_size=_STREAM_BYTES if stream else 0,
+        coerce_int96_timestamp_unit=int96_unit,
+        page_checksum_verification=True,
+        thrift_string_size_limit=limit,
+        thrift_container_size_limit=limit,
+    )
+    return reader
