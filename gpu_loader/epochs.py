@@ -1,5 +1,7 @@
 """Passes and epochs, the same for a `Loader` and a `Mix`."""
 
+import os
+import time
 import warnings
 import weakref
 from abc import abstractmethod
@@ -48,6 +50,9 @@ class PassStarter(Protocol):
     """Where the rows come from. It knows nothing of the loader."""
 
     def start(self, plan: Any, upcoming: Iterator[Any], to: Destination) -> Running: ...
+
+    def release(self) -> None:
+        """Free what is kept from pass to pass."""
 
 
 _Plan = TypeVar("_Plan", bound=Planner)
@@ -131,7 +136,7 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. A position that was loaded in this epoch is kept."""
         if self._progress.set_epoch(whole_number("epoch", epoch, 0)):
-            self.close()
+            self._end_pass()
 
     @property
     def sampler(self) -> "_Sampler":
@@ -166,7 +171,8 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
         return watch_resumed_epoch(batches, self) if self._progress.loaded else batches
 
     def _pass(self, epochs: int | None) -> Iterator[Any]:
-        self.close()
+        asked = time.perf_counter()
+        self._end_pass()
         progress, stats, deliver = self._progress, self._stats, self._delivery.deliver
         world, device, pace = self.world, self.device, self._pace()
         self._plan.whole_epoch(pace)
@@ -175,25 +181,35 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
         upcoming, ahead = tee(_upcoming(self._plan, start, pace, epochs))
         running = self._source.start(self._plan, ahead, Destination(world, device, stats))
         token = self._running = weakref.ref(running)
-        self._fixed = world, device
+        self._fixed, process = (world, device), os.getpid()
         try:
             for remaining in upcoming:
                 progress.begin(remaining)
                 _warn_of_stranded_rows(remaining)
                 for batch, rows in running.steps(remaining):
                     batch = deliver(batch)
+                    if self._running is not token:  # Another thread may have closed the pass meanwhile.
+                        raise LoaderError(_SUPERSEDED)
                     progress.taken += 1
                     progress.loaded = False
                     stats.batches += 1
                     stats.rows += rows
+                    stats.next_seconds += time.perf_counter() - asked
                     yield batch
+                    asked = time.perf_counter()
                     del batch
                     if self._running is not token:
                         raise LoaderError(_SUPERSEDED)
+                    if os.getpid() != process:
+                        raise LoaderError(_FORKED)
                 progress.end_epoch()
+        except Exception:
+            if self._running is not token:
+                raise LoaderError(_SUPERSEDED) from None
+            raise
         finally:
             if self._running is token:
-                self.close()
+                self._end_pass()
 
     def _pace(self) -> Pace:
         return Pace(self.world.size, self._batch_size, self._ending)
@@ -202,12 +218,16 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
         return self._progress.before(whole_number("unconsumed", unconsumed, 0))
 
     def _resume(self, plan: _Plan, position: Position) -> None:
-        self.close()
+        self._end_pass()
         self._plan = plan
         self._progress.move_to(position, loaded=True)
 
     def close(self) -> None:
-        """Stop the running pass, and free its threads and windows. The position is kept."""
+        """Stop the running pass, and free the memory that is kept between passes. The position is kept."""
+        self._end_pass()
+        self._source.release()
+
+    def _end_pass(self) -> None:
         running = self._running and self._running()
         self._running = self._fixed = None
         if running:
@@ -226,6 +246,10 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
 _SUPERSEDED = (
     "this iterator was ended by close(), set_epoch(), load_state_dict() or a newer pass over the same "
     "loader; call iter() again, or make a second Loader to read two passes at once"
+)
+_FORKED = (
+    "this iterator was started before the process forked, and its threads stayed with the parent; call "
+    "iter() again in the child, or make the Loader there"
 )
 
 

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from typing import Any, Generic, TypeVar, cast
 
+from gpu_loader.errors import LoaderError
+
 _Result = TypeVar("_Result")
 
 _of_thread = threading.local()
@@ -52,9 +54,13 @@ class ThreadPool:
         self._ready: list[tuple[tuple[int, int], Task[Any]]] = []
         self._numbers = itertools.count()
         self._threads: set[threading.Thread] = set()
-        with self._changed:
-            for _ in range(size if standing else 0):
-                self._start_thread()
+        try:
+            with self._changed:
+                for _ in range(size if standing else 0):
+                    self._start_thread()
+        except BaseException:
+            self.close()
+            raise
 
     def submit(
         self,
@@ -81,7 +87,15 @@ class ThreadPool:
 
     def _start_thread(self) -> None:
         thread = threading.Thread(target=self._run, name=self._name, daemon=True)
-        thread.start()
+        try:
+            thread.start()
+        except (RuntimeError, MemoryError) as error:
+            if self._threads and not self._standing:
+                return  # Those that run will get to the work.
+            raise LoaderError(
+                f"cannot start thread {len(self._threads) + 1} of {self.size} ({error}); lower threads= or "
+                "connections=, or raise the limits on threads and memory (`ulimit -u`, `ulimit -v`)"
+            ) from None
         self._threads.add(thread)
 
     def _enqueue(self, task: Task[Any], after: Iterable[Task[Any] | None]) -> None:

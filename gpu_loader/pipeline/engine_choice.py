@@ -58,6 +58,10 @@ class EngineChooser:
         """Whether cuDF has given the same sample as arrow."""
         self._against_cudf: str | None = None
         self._streams: dict[torch.device, CudaStream] = {}
+        self._memory = MemoryPool()
+
+    def release(self) -> None:
+        self._memory = MemoryPool()
 
     def choice(self, device: torch.device) -> Choice:
         """What a pass on this device would use, as far as is known without starting CUDA."""
@@ -81,7 +85,7 @@ class EngineChooser:
         engine = self.choice(device).engine
         if not _is_gpu(device):
             if device.type == "cpu":
-                return partial(_on_host, context, MemoryPool().empty)
+                return partial(_on_host, context, self._memory.empty)
             return partial(_staged, context, SideStream(device))
         # The same stream in every pass, because torch keeps freed memory for the stream that had it.
         if device not in self._streams:

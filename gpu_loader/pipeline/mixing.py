@@ -26,6 +26,10 @@ class MixedSources:
                 started.callback(pipelines[-1].close)
             return MixPipeline(pipelines, rank, started.pop_all())
 
+    def release(self) -> None:
+        for source in self.sources:
+            source.release()
+
 
 class MixPipeline:
     def __init__(self, pipelines: list[Pipeline], rank: int, started: ExitStack) -> None:

@@ -57,6 +57,9 @@ class RowSource:
         ahead = windows_ahead(upcoming, [partial(RemainingRows.windows, share=share) for share in shares])
         return Pipeline(self, ahead, plan.buffer, to, shares.start)
 
+    def release(self) -> None:
+        self.engines.release()
+
 
 class Pipeline:
     """One feed for each of `shares`. Its threads end when it is closed or dropped, or Python exits."""

@@ -16,3 +16,5 @@ class Stats:
     """How long the training loop stood waiting for a window to be decoded."""
     engine: str = ""
     engine_reason: str = ""
+    next_seconds: float = 0.0
+    """The whole time spent in `next()`: waiting, slicing batches and running `transform`."""
