@@ -1,6 +1,7 @@
 """Generate the benchmark's tables, which are shaped like the Criteo click log."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -33,12 +34,15 @@ _NULL_SHARES = dict(
 def ensure_table(folder: Path, kind: str, rows: int | None = None) -> Path:
     """The folder that holds this table, which is written unless an earlier run left it there."""
     rows = rows or DEFAULT_ROWS[kind]
-    target = folder / f"{kind}-{rows}"
+    return written_once(folder / f"{kind}-{rows}", lambda draft: _write_files(draft, kind, rows))
+
+
+def written_once(target: Path, write: Callable[[Path], None]) -> Path:
     if not target.is_dir():
         draft = target.with_suffix(".draft")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
-        _write_files(draft, kind, rows)
+        write(draft)
         draft.rename(target)
     return target
 
@@ -51,15 +55,15 @@ def table_files(folder: Path, kind: str, rows: int | None = None) -> list[str]:
 def _write_files(folder: Path, kind: str, rows: int) -> None:
     random = np.random.default_rng(0)
     bounds = np.cumsum((0, *_FILE_SHARES)) * rows // sum(_FILE_SHARES)
-    schema = _make_group(random, kind, 0, 1).schema
+    schema = click_rows(random, kind, 0, 1).schema
     for number in range(len(_FILE_SHARES)):
         stop = bounds[number + 1]
         with pq.ParquetWriter(folder / f"part-{number}.parquet", schema, compression="snappy") as writer:
             for first in range(bounds[number], stop, GROUP_ROWS):
-                writer.write_table(_make_group(random, kind, first, min(GROUP_ROWS, stop - first)))
+                writer.write_table(click_rows(random, kind, first, min(GROUP_ROWS, stop - first)))
 
 
-def _make_group(random: np.random.Generator, kind: str, first: int, rows: int) -> pa.Table:
+def click_rows(random: np.random.Generator, kind: str, first: int, rows: int) -> pa.Table:
     columns = {
         "row_id": pa.array(np.arange(first, first + rows, dtype=np.int64)),
         "label": pa.array((random.random(rows) < 0.25).astype(np.int32)),
