@@ -10,24 +10,53 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from typing import Any, Generic, TypeVar, cast
 
+import numpy as np
+
 from gpu_loader.errors import LoaderError
 
 _Result = TypeVar("_Result")
 
+_Turn = tuple[int, int, int]
+
 _of_thread = threading.local()
+
+
+class Latch:
+    """An event that stays set. Ctrl-C inside `threading.Event` can leave its lock held for ever."""
+
+    def __init__(self) -> None:
+        self._set, self._lock = False, threading.Lock()
+        self._lock.acquire()
+
+    def is_set(self) -> bool:
+        return self._set
+
+    def set(self) -> None:
+        if not self._set:
+            self._set = True
+            self._lock.release()
+
+    def wait(self, seconds: float = -1) -> bool:
+        if not self._set and self._lock.acquire(timeout=seconds):
+            self._lock.release()
+        return self._set
 
 
 class Task(Generic[_Result]):
     """Work that runs once all the tasks before it have. It fails if any of them does."""
 
-    def __init__(self, turn: tuple[int, int] = (0, 0), work: Callable[[], Any] | None = None) -> None:
+    def __init__(self, turn: _Turn = (0, 0, 0), work: Callable[[], Any] | None = None) -> None:
         self.turn = turn
         self.work = work
         self.waits_for = 0
         self.followers: list[Task[Any]] = []
         self.value: _Result | None = None
         self.error: BaseException | None = None
-        self.done = threading.Event()
+        self.done = Latch()
+
+    @property
+    def succeeded(self) -> bool:
+        return self.done.is_set() and self.error is None
 
     def result(self) -> _Result:
         self.done.wait()
@@ -44,18 +73,24 @@ class Task(Generic[_Result]):
 class ThreadPool:
     """Runs the ready task of the lowest priority number, and among those the oldest.
 
+    What a task submits is as old as that task, so the window that is needed next is finished first.
+
     Threads that are `standing` all start at once and last until `close`. Others last while there is work.
     """
 
     def __init__(self, size: int, name: str, *, standing: bool = False) -> None:
         self.size, self._name, self._standing = size, name, standing
-        self.closed = threading.Event()
-        self._changed = threading.Condition()
-        self._ready: list[tuple[tuple[int, int], Task[Any]]] = []
+        self.closed = Latch()
+        self.closed_word = np.zeros(1, np.int64)
+        """`closed`, for kernels to look at."""
+        # Taken directly, since Ctrl-C can strike between a condition's own code and its `with` block.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._ready: list[tuple[_Turn, Task[Any]]] = []
         self._numbers = itertools.count()
         self._threads: set[threading.Thread] = set()
         try:
-            with self._changed:
+            with self._lock:
                 for _ in range(size if standing else 0):
                     self._start_thread()
         except BaseException:
@@ -69,14 +104,17 @@ class ThreadPool:
         priority: int = 0,
     ) -> Task[_Result]:
         """If `work` returns a task, the result is that task's."""
-        with self._changed:
-            task: Task[_Result] = Task((priority, next(self._numbers)), work)
+        with self._lock:
+            number = next(self._numbers)
+            elder = _of_thread.elder if own_pool_closed() is self.closed else number
+            task: Task[_Result] = Task((priority, elder, number), work)
             self._enqueue(task, after)
         return task
 
     def close(self) -> None:
         """Cancel what has not started. Waits for standing threads: one killed in pyarrow aborts Python."""
-        with self._changed:
+        with self._lock:
+            self.closed_word[0] = 1
             self.closed.set()
             self._changed.notify_all()
             while self._ready:
@@ -84,6 +122,10 @@ class ThreadPool:
             threads = self._threads - {threading.current_thread()} if self._standing else set()
         for thread in threads:
             thread.join()
+
+    def check_open(self) -> None:
+        if self.closed.is_set():
+            raise CancelledError
 
     def _start_thread(self) -> None:
         thread = threading.Thread(target=self._run, name=self._name, daemon=True)
@@ -136,7 +178,7 @@ class ThreadPool:
             pass
 
     def _run_one(self) -> bool:
-        with self._changed:
+        with self._lock:
             while self._standing and not self._ready and not self.closed.is_set():
                 self._changed.wait()
             if not self._ready:
@@ -144,14 +186,15 @@ class ThreadPool:
                     self._threads.discard(threading.current_thread())
                 return False
             task = heapq.heappop(self._ready)[1]
-        value, error = None, task.error
+        value, error, _of_thread.elder = None, task.error, task.turn[1]
         try:
             if error is None and task.work is not None:
                 value = task.work()
         except BaseException as raised:
-            error = raised
+            # Nobody will look at it once the pool is closed, and its traceback would make a cycle.
+            error = CancelledError() if self.closed.is_set() else raised
         task.work = None
-        with self._changed:
+        with self._lock:
             if isinstance(value, Task):
                 task.work = value.take
                 self._enqueue(task, [value])
@@ -160,6 +203,6 @@ class ThreadPool:
         return True
 
 
-def own_pool_closed() -> threading.Event | None:
+def own_pool_closed() -> Latch | None:
     """What tells the current thread that its pool has closed, if it belongs to one."""
     return getattr(_of_thread, "closed", None)

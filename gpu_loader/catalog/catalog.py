@@ -20,9 +20,10 @@ from gpu_loader.catalog.filters.fetching import FilteringFetcher
 from gpu_loader.catalog.filters.selection import Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.scanning import Scan
-from gpu_loader.catalog.schema.file_schema import Location
+from gpu_loader.catalog.schema.file_schema import FileSchema, Location
 from gpu_loader.catalog.schema.leaves import Leaf, row_bytes
 from gpu_loader.catalog.splitting import split_groups
+from gpu_loader.fetch import FooterCache
 from gpu_loader.sources.discovery import Files
 from gpu_loader.storage.options import StoreArguments, StoreOptions
 from gpu_loader.world.rank_group import RankGroup
@@ -128,7 +129,12 @@ class Catalog:
     @cached_property
     def row_bytes(self) -> int:
         """The bytes of an average row as tensors, over all columns."""
-        return row_bytes(list(self.leaves.values()), int(self._data_set.file_rows.sum()))
+        return row_bytes(list(self.leaves.values()), self.stored_rows)
+
+    @cached_property
+    def stored_rows(self) -> int:
+        """The rows in the files, before any filter or split."""
+        return int(self._data_set.file_rows.sum())
 
     @cached_property
     def fingerprint(self) -> str:
@@ -148,12 +154,18 @@ class Catalog:
         """Where a file keeps a leaf. None if it is a partition key, absent, or of the null type there."""
         return self._data_set.locate(file, name)
 
+    def file_schema(self, file: int) -> FileSchema:
+        return self._data_set.file_schema(file)
+
+    def file_size(self, file: int) -> int:
+        return int(self._data_set.listing.sizes[file])
+
     def partition_value(self, file: int, name: str) -> pa.Scalar:
         return self._data_set.partitions.value(file, name)
 
-    def fetcher(self) -> FilteringFetcher:
+    def fetcher(self, footers: FooterCache | None = None) -> FilteringFetcher:
         """What reads the files for one pass. Close it afterwards."""
-        return FilteringFetcher(self._data_set, self.groups, self._stages)
+        return FilteringFetcher(self._data_set, self.groups, self._stages, footers or FooterCache())
 
     def __repr__(self) -> str:
         root = self._data_set.store.show(self._data_set.listing.root)

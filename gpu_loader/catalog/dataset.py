@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpu_loader.catalog.inventory import Inventory
-from gpu_loader.catalog.schema.file_schema import Location
+from gpu_loader.catalog.schema.file_schema import FileSchema, Location
 from gpu_loader.catalog.schema.leaves import Leaf, SchemaUse, unify
 from gpu_loader.fetch import ScannedFiles
 from gpu_loader.native.arrays import Ints
@@ -39,7 +39,10 @@ class DataSet:
     def locate(self, file: int, name: str) -> Location | None:
         if self.leaves[name].partition:
             return None
-        return self.inventory.tallies[int(self.inventory.layout_of[file])].schema.locations.get(name)
+        return self.file_schema(file).locations.get(name)
+
+    def file_schema(self, file: int) -> FileSchema:
+        return self.inventory.tallies[int(self.inventory.layout_of[file])].schema
 
     @cached_property
     def file_rows(self) -> Ints:

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 from gpu_loader.catalog.schema.file_schema import FileSchema, StoredLeaf
 from gpu_loader.errors import FileError
 from gpu_loader.native.arrays import Ints
-from gpu_loader.parquet.footer import parse_footer
+from gpu_loader.parquet.footer_fields import add_counts
 from gpu_loader.parquet.limits import MAX_ROWS
+from gpu_loader.parquet.metadata import Footer, FooterParser, damaged_footer
 
 FILE_ARRAYS = ("footer_sizes", "footer_crcs", "layout_of", "group_counts")
 
@@ -29,17 +30,6 @@ class Tally:
     @classmethod
     def empty(cls, schema: FileSchema) -> "Tally":
         return cls(schema, [0] * len(schema.leaves), [0] * len(schema.leaves))
-
-    def add_group(self, group: Any, rows: int) -> None:
-        # This loop is most of a scan's own time.
-        values, nulls, column_at = self.values, self.nulls, group.column
-        for at, (location, shape) in enumerate(self.schema.leaves):
-            chunk = column_at(location[0])
-            values[at] += rows if shape[1] == "scalar" else chunk.num_values
-            if nulls[at] >= 0:
-                statistics = chunk.statistics
-                count = None if statistics is None else statistics.null_count
-                nulls[at] = -1 if count is None else nulls[at] + count
 
     def add(self, other: "Tally") -> None:
         self.values = [a + b for a, b in zip(self.values, other.values, strict=True)]
@@ -87,57 +77,91 @@ class InventoryBuilder:
     """Takes footers one by one, in the order of their files."""
 
     def __init__(self) -> None:
+        self._parser = FooterParser()
         self._files: list[tuple[int, int, int, int]] = []
         self._group_rows: list[int] = []
         self._rows = 0
-        self._tallies: list[Tally] = []
+        self._counts: list[_Counts] = []
         self._numbers: dict[tuple[StoredLeaf, ...], int] = {}
-        self._recent: list[tuple[Any, pa.Schema, int]] = []
+        self._recent: list[_Seen] = []
 
-    def add(self, footer: bytes, shown: str) -> None:
-        reader = parse_footer(footer, shown)
-        try:
-            metadata = reader.metadata
-            number = self._schema_number(reader, shown)
-            for index in range(metadata.num_row_groups):
-                self._add_group(metadata.row_group(index), self._tallies[number], index, shown)
-        except (pa.ArrowException, OSError, ValueError, IndexError) as error:
-            raise FileError(
-                f"the footer of {shown} is damaged ({error}); write it again or remove it"
-            ) from None
-        self._files.append((len(footer), zlib.crc32(footer), number, metadata.num_row_groups))
+    def add(self, data: bytes, shown: str) -> None:
+        footer = self._parser.parse(data, shown)
+        number, rows = self._schema_number(footer), footer.groups["rows"].tolist()
+        self._rows += sum(rows)
+        if min(rows, default=0) < 0 or self._rows > MAX_ROWS:
+            worst = min(rows) if min(rows) < 0 else max(rows)
+            raise damaged_footer(shown, f"row group {rows.index(worst)} claims {worst:,} rows")
+        if shown.endswith("_metadata") and len(footer.chunks):
+            _refuse_summary(footer)
+        self._counts[number].add(footer, sum(rows))
+        self._group_rows += rows
+        self._files.append((len(data), zlib.crc32(data), number, len(rows)))
 
     def finish(self) -> Inventory:
         columns = np.array(self._files, np.int64).reshape(-1, len(FILE_ARRAYS)).T.copy()
-        arrays = dict(zip(FILE_ARRAYS, columns, strict=True))
-        return Inventory(**arrays, group_rows=np.array(self._group_rows, np.int64), tallies=self._tallies)
+        arrays, tallies = (
+            dict(zip(FILE_ARRAYS, columns, strict=True)),
+            [each.tally() for each in self._counts],
+        )
+        return Inventory(**arrays, group_rows=np.array(self._group_rows, np.int64), tallies=tallies)
 
-    def _add_group(self, group: Any, tally: Tally, index: int, shown: str) -> None:
-        rows = group.num_rows
-        self._rows += rows
-        if rows < 0 or self._rows > MAX_ROWS:
-            raise ValueError(f"row group {index} claims {rows:,} rows")
-        if index == 0 and tally.values and group.column(0).file_path:
-            _refuse_summary(group.column(0).file_path, shown)
-        self._group_rows.append(rows)
-        if rows:
-            tally.add_group(group, rows)
-
-    def _schema_number(self, reader: Any, shown: str) -> int:
-        # `metadata.schema` would tie the footer into a reference cycle.
-        parquet_schema, arrow_schema = pq.ParquetSchema(reader.metadata), reader.schema_arrow
-        for known_parquet, known_arrow, number in self._recent:
-            if parquet_schema.equals(known_parquet) and arrow_schema.equals(known_arrow):
-                return number
-        schema = FileSchema.of(arrow_schema, parquet_schema, shown)
-        number = self._numbers.setdefault(schema.leaves, len(self._numbers))
-        if number == len(self._tallies):
-            self._tallies.append(Tally.empty(schema))
-        self._recent = [(parquet_schema, arrow_schema, number), *self._recent[:7]]
+    def _schema_number(self, footer: Footer) -> int:
+        """pyarrow says what the types are. Most files spell their schema as the one before did."""
+        alike = [seen for seen in self._recent if seen.text == footer.schema.text]
+        for seen in alike:
+            if seen.annotations == footer.annotations:
+                return seen.number
+        reader = footer.with_pyarrow()
+        try:
+            arrow_schema = reader.schema_arrow
+            number = next((seen.number for seen in alike if arrow_schema.equals(seen.arrow_schema)), None)
+            if number is None:
+                # `metadata.schema` would tie the footer into a reference cycle.
+                stored = pq.ParquetSchema(reader.metadata)
+                if len(stored) != len(footer.schema.columns):
+                    raise ValueError("its schema is not a tree")
+                schema = FileSchema.of(arrow_schema, stored, footer.shown)
+                number = self._numbers.setdefault(schema.leaves, len(self._numbers))
+                self._counts += [_Counts(schema, len(stored))] * (number == len(self._counts))
+        except (pa.ArrowException, OSError, ValueError, LookupError, RecursionError) as error:
+            raise damaged_footer(footer.shown, error) from None
+        self._recent = [
+            _Seen(footer.schema.text, footer.annotations, arrow_schema, number),
+            *self._recent[:7],
+        ]
         return number
 
 
-def _refuse_summary(chunk_path: str, shown: str) -> None:
-    # Some writers leave the file's own name, or a former one, in its chunks.
-    if shown.endswith("_metadata"):
-        raise FileError(f"{shown} only describes other files, such as {chunk_path}; pass its directory")
+class _Seen(NamedTuple):
+    text: bytes
+    annotations: bytes
+    arrow_schema: pa.Schema
+    number: int
+
+
+class _Counts:
+    """A `Tally` in the making, by Parquet column."""
+
+    def __init__(self, schema: FileSchema, width: int) -> None:
+        self._schema, self._rows = schema, 0
+        self._levels, self._nulls = np.zeros((2, width), np.int64)
+
+    def add(self, footer: Footer, rows: int) -> None:
+        self._rows += rows
+        width = min(len(self._levels), len(footer.schema.columns))
+        add_counts(footer.groups, len(footer.groups), footer.chunks, width, self._levels, self._nulls)
+
+    def tally(self) -> Tally:
+        levels, nulls, leaves = self._levels.tolist(), self._nulls.tolist(), self._schema.leaves
+        values = [
+            self._rows if shape.nesting == "scalar" else levels[place.column] for place, shape in leaves
+        ]
+        return Tally(self._schema, values, [nulls[place.column] for place, _ in leaves])
+
+
+def _refuse_summary(footer: Footer) -> None:
+    # Only by its name, since some writers leave a file's own path, or a former one, in its chunks.
+    if path := footer.text(footer.chunks["path"][0], footer.chunks["path_length"][0]):
+        other = path.decode(errors="replace")
+        raise FileError(f"{footer.shown} only describes other files, such as {other}; pass its directory")

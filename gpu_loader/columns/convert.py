@@ -42,7 +42,15 @@ class Lists(NamedTuple):
     offsets: Array
 
 
-def convert(column: BoundColumn, decoded: Decoded, xp: Any = np) -> list[Any]:
+class Unpadded(NamedTuple):
+    """Lists that are cut to a length, and still to be padded to it. They lie anywhere in `values`."""
+
+    values: Array
+    starts: Array
+    lengths: Array
+
+
+def convert(column: BoundColumn, decoded: Decoded, xp: Any = np, *, pad: bool = True) -> list[Any]:
     """One array, or `Lists`, for each of `column.arrays`."""
     if column.form == "raw":
         return [decoded.values]
@@ -54,7 +62,7 @@ def convert(column: BoundColumn, decoded: Decoded, xp: Any = np) -> list[Any]:
     parts: list[Any]
     if decoded.offsets is None:
         parts = [values.reshape(rows, width) if nesting == "fixed" else values]
-    elif column.form == "ragged":
+    elif column.form == "ragged" or not pad:
         parts = [Lists(values, decoded.offsets)]
     else:
         parts = _pad(column, values, xp.diff(decoded.offsets).astype("int32"), xp)
@@ -97,7 +105,7 @@ def convert_values(column: BoundColumn, values: Array, valid: Array | None, xp: 
     if values.dtype.name != column.dtype:
         # What lies under a null must not fail the cast, and the fill may fit the output type alone.
         values = _cast(_replace(values, valid, 0), column, xp)
-    return _replace(values, valid, _as_output(column.fill, column.dtype))
+    return _replace(values, valid, as_output(column.fill, column.dtype))
 
 
 def _fold(ids: Array, modulus: int) -> Array:
@@ -113,8 +121,17 @@ def _replace(values: Array, valid: Array, fill: Any) -> Array:
     return (kept ^ fill_bits if fill_bits else kept).view(values.dtype)
 
 
-def _as_output(number: Any, dtype: str) -> Any:
+def as_output(number: Any, dtype: str) -> Any:
     return _to_bfloat16(np.array([number], "float64"), np)[0] if dtype == "bfloat16" else number
+
+
+def as_bits(values: Array) -> int:
+    """The first value's bits, as a kernel holds them."""
+    return int(values[:1].view(f"i{values.itemsize}")[0])
+
+
+def pad_bits(column: BoundColumn) -> int:
+    return as_bits(np.array([as_output(column.spec.pad_value, column.dtype)], storage(column.dtype)))
 
 
 def _cast(values: Array, column: BoundColumn, xp: Any) -> Array:
@@ -193,6 +210,6 @@ def _pad(column: BoundColumn, values: Array, lengths: Array, xp: Any) -> list[An
     spec = column.spec
     places = xp.arange(spec.length, dtype="int32")
     inside = (places[::-1] if spec.pad == "left" else places) < lengths[:, None]
-    padded = xp.full(inside.shape, _as_output(spec.pad_value, column.dtype), storage(column.dtype))
+    padded = xp.full(inside.shape, as_output(spec.pad_value, column.dtype), storage(column.dtype))
     padded[inside] = values
     return [padded, lengths]

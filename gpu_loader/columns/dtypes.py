@@ -61,6 +61,10 @@ def decoded_dtype(kind: pa.DataType) -> str:
     return "float64" if pa.types.is_decimal(kind) else "int64"
 
 
+def time_unit(kind: pa.DataType) -> str:
+    return "D" if pa.types.is_date32(kind) else "ms" if pa.types.is_date64(kind) else str(kind.unit)
+
+
 def default_dtype(decoded: str) -> str:
     return _SIGNED.get(decoded, decoded)
 

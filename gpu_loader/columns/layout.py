@@ -1,5 +1,6 @@
 """Specs resolved against a schema: what to read, and what a batch holds."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -7,7 +8,7 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 
 from gpu_loader.catalog import Leaf
-from gpu_loader.columns.dtypes import FLOATS, decoded_dtype
+from gpu_loader.columns.dtypes import FLOATS, decoded_dtype, storage
 from gpu_loader.columns.specs import Column, Fill
 
 ROW_INDEX = "__row"
@@ -47,6 +48,13 @@ class BoundColumn:
         if pa.types.is_decimal(self.leaf.value_type) and (self.dtype not in FLOATS or self.spec.buckets):
             return "int64"
         return decoded_dtype(self.leaf.value_type)
+
+    @property
+    def rules(self) -> Hashable:
+        """Equal for columns whose values go the same way."""
+        leaf, spec = self.leaf, self.spec
+        typed = leaf.value_type, leaf.nesting, self.origin, self.form, self.dtype
+        return *typed, repr(self.fill), spec.buckets, spec.reserve, spec.unit, spec.mask
 
     @property
     def unit(self) -> str:
@@ -98,6 +106,15 @@ class BatchLayout:
     @cached_property
     def columns(self) -> tuple[BoundColumn, ...]:
         return tuple(column for spec in self.specs for column in spec.columns)
+
+    def row_bytes(self, stored_rows: int) -> int:
+        """About what a row takes in a window."""
+        tensors = [column for column in self.columns if column.form != "raw"]
+        values = [max(1, column.leaf.values / max(1, stored_rows)) for column in tensors]
+        sizes = [
+            storage(column.dtype).itemsize * count for column, count in zip(tensors, values, strict=True)
+        ]
+        return int(sum(sizes)) + 16 * sum(column.leaf.nesting != "scalar" for column in tensors) + 1
 
     @cached_property
     def window_arrays(self) -> dict[str, ArraySpec]:

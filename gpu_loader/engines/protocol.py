@@ -39,7 +39,7 @@ class DecodedWindow(NamedTuple):
     """A window's rows as flat arrays, which are the receiver's own."""
 
     arrays: dict[str, Any]
-    """For each of `layout.window_arrays`: an array, `Lists`, or a pyarrow chunked array for a raw column.
+    """For each of `layout.window_arrays`: an array, `Lists`, `Unpadded`, or a raw column's chunks.
 
     Arrays on the host are numpy's, and those on a device are torch's.
     """

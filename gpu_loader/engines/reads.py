@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +14,11 @@ from gpu_loader.catalog import Catalog, FilteringFetcher
 from gpu_loader.columns.layout import BoundColumn
 from gpu_loader.engines.protocol import PassContext
 from gpu_loader.errors import FileError, LoaderError
-from gpu_loader.fetch import ChunkRequest
-from gpu_loader.parquet.opening import Opened
+from gpu_loader.fetch import ChunkRequest, Opened
 from gpu_loader.plan.windows import Piece
+
+# A row group of more windows than this is not fetched whole, and no slice of it starts from its beginning.
+_VAST_WINDOWS = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,11 @@ class FetchedGroups:
         """Indices into `catalog.groups`."""
         self.file = int(catalog.groups.file[groups[0]])
         self.in_file = [int(catalog.groups.index[group]) for group in groups]
-        self.stored_rows = sum(int(catalog.groups.stored[group]) for group in groups)
+        self.rows = [int(catalog.groups.stored[group]) for group in groups]
+        self.first_rows = [int(catalog.groups.first_row[group]) for group in groups]
+        self.stored_rows, self.file_size = sum(self.rows), catalog.file_size(self.file)
+        self.cursors: Any = None
+        """What an engine keeps from one slice of a row group to the next."""
         self.request = request
         self._path = catalog.files[self.file]
         self._fetcher = fetcher
@@ -77,20 +84,22 @@ class FetchedGroups:
 class RowRead:
     """Whole row groups of one file, or some rows of one row group."""
 
-    def __init__(
-        self, catalog: Catalog, source: FetchedGroups, pieces: Sequence[Piece], streamed: bool
-    ) -> None:
-        self.source, self.streamed = source, streamed
-        self.rows = sum(piece.rows for piece in pieces)
+    def __init__(self, catalog: Catalog, source: FetchedGroups, pieces: Sequence[Piece], buffer: int) -> None:
+        self.source, self.pieces, self._groups, self._piece = source, pieces, catalog.groups, pieces[0]
+        self.rows = sum(piece.stop - piece.start for piece in pieces)
         self.whole = self.rows == source.stored_rows
-        self._groups, self._piece = catalog.groups, pieces[0]
+        self.sliced = source.rows[0] > buffer
+        """Whether the row group is larger than a window, and so is decoded over several."""
+        self.vast = source.rows[0] > _VAST_WINDOWS * buffer
+        self.is_last = self.whole or self._piece.stop == self._groups.rows[self._piece.group]
+        self.filtered = not self.whole and self._groups.matches[self._piece.group] < source.stored_rows
         self._selection: Selection | None = None
 
     @property
     def nbytes(self) -> int:
         """The compressed bytes of the chosen columns; of a huge row group, this slice's share of them."""
         total = self.source.request.nbytes
-        return total * self.rows // int(self._groups.rows[self._piece.group]) if self.streamed else total
+        return total * self.rows // int(self._groups.rows[self._piece.group]) if self.sliced else total
 
     def selection(self) -> Selection:
         """The rows to keep, counted over the source's row groups laid end to end."""
@@ -126,8 +135,9 @@ class ReadPlanner:
     """Turns one share's pieces into reads, in order, and starts their fetches."""
 
     def __init__(self, context: PassContext, columns: Sequence[BoundColumn]) -> None:
-        self._catalog, self._fetcher, self._is_huge = context.catalog, context.fetcher, context.is_huge
-        self._names = list(dict.fromkeys(column.leaf.name for column in columns if column.origin == "file"))
+        self._catalog, self._fetcher, self._buffer = context.catalog, context.fetcher, context.buffer
+        self._names = {column.leaf.name for column in columns if column.origin == "file"}
+        self._numbers: dict[object, list[int]] = {}
         self._unfinished: FetchedGroups | None = None
 
     def plan(self, pieces: Sequence[Piece]) -> list[RowRead]:
@@ -135,7 +145,7 @@ class ReadPlanner:
         runs: list[list[Piece]] = []
         joins_file = None
         for piece in pieces:
-            whole = piece.rows == groups.stored[piece.group] and not self._is_huge(piece)
+            whole = piece.stop - piece.start == groups.stored[piece.group] <= self._buffer
             if whole and groups.file[piece.group] == joins_file:
                 runs[-1].append(piece)
             else:
@@ -145,17 +155,25 @@ class ReadPlanner:
 
     def _read(self, pieces: list[Piece]) -> RowRead:
         catalog, groups = self._catalog, [piece.group for piece in pieces]
-        streamed = self._is_huge(pieces[0])
         source = self._unfinished
         if source is None or source.groups != groups:
-            file = int(catalog.groups.file[groups[0]])
-            numbers = sorted(found.column for name in self._names if (found := catalog.locate(file, name)))
-            in_file = catalog.groups.index[groups].tolist()
-            request = self._fetcher.request(file, in_file, numbers, stream=streamed)
+            file, stored = int(catalog.groups.file[groups[0]]), int(catalog.groups.stored[groups[0]])
+            in_file = [int(catalog.groups.index[group]) for group in groups]
+            stream = stored > _VAST_WINDOWS * self._buffer
+            request = self._fetcher.request(file, in_file, self._column_numbers(file), stream=stream)
             source = FetchedGroups(catalog, self._fetcher, groups, request)
+        read = RowRead(catalog, source, pieces, self._buffer)
         # The next piece of this row group shares its fetch and its filter.
-        self._unfinished = source if pieces[-1].stop < catalog.groups.rows[groups[-1]] else None
-        return RowRead(catalog, source, pieces, streamed)
+        self._unfinished = None if read.is_last else source
+        return read
+
+    def _column_numbers(self, file: int) -> list[int]:
+        schema = self._catalog.file_schema(file)
+        if schema not in self._numbers:
+            self._numbers[schema] = sorted(
+                place.column for name, place in schema.locations.items() if name in self._names
+            )
+        return self._numbers[schema]
 
 
 def split_runs(context: PassContext, pieces: Sequence[Piece], run_rows: int) -> list[range]:

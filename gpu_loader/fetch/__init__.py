@@ -1,16 +1,17 @@
 """The bytes that a pass reads, from local or remote files that must not have changed since the scan."""
 
-from gpu_loader.fetch.fetcher import ChunkRequest, Fetcher
+from gpu_loader.fetch.fetcher import ChunkRequest, Fetcher, Located, Opened
 from gpu_loader.fetch.files import ScannedFiles
+from gpu_loader.fetch.footers import FooterCache
 from gpu_loader.fetch.local import LocalFetcher
 from gpu_loader.fetch.remote import RemoteFetcher
 from gpu_loader.storage.remote import RemoteStore
 
-__all__ = ["ChunkRequest", "Fetcher", "ScannedFiles", "open_fetcher"]
+__all__ = ["ChunkRequest", "Fetcher", "FooterCache", "Located", "Opened", "ScannedFiles", "open_fetcher"]
 
 
-def open_fetcher(files: ScannedFiles, footers: dict[int, bytes]) -> Fetcher:
-    """The fetcher that suits the store. `footers` are those that need no second download."""
+def open_fetcher(files: ScannedFiles, footers: FooterCache, downloaded: dict[int, bytes]) -> Fetcher:
+    """The fetcher that suits the store. The `downloaded` footers need no second download."""
     if isinstance(files.store, RemoteStore):
-        return RemoteFetcher(files, files.store, footers)
-    return LocalFetcher(files)
+        return RemoteFetcher(files, files.store, footers, downloaded)
+    return LocalFetcher(files, footers)

@@ -1,15 +1,11 @@
 """The files as they were scanned, against which every later read is checked."""
 
 import posixpath
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import pyarrow.parquet as pq
-
 from gpu_loader.errors import FileError
 from gpu_loader.native.arrays import Ints
-from gpu_loader.parquet.footer import parse_footer
 from gpu_loader.storage.store import Store
 
 
@@ -38,9 +34,3 @@ class ScannedFiles:
     def check_size(self, file: int, size: int) -> None:
         if size != (expected := int(self.sizes[file])):
             raise self.changed(file, f"it had {expected:,} bytes and has {size:,}")
-
-    def verify(self, file: int, footer: bytes) -> pq.FileMetaData:
-        """The metadata in a footer, if it is the footer that was scanned."""
-        if zlib.crc32(footer) != self.footer_crcs[file]:
-            raise self.changed(file, "its footer differs")
-        return parse_footer(footer, self.show(file)).metadata

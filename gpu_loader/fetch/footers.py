@@ -1,67 +1,57 @@
-"""Footers that were checked against the catalog, parsed once and kept within a budget."""
+"""Footers that were checked against the catalog, parsed once, and kept from pass to pass within a budget."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+import zlib
+from collections.abc import Hashable
+from typing import NamedTuple
 
-import pyarrow.parquet as pq
+from gpu_loader.fetch.files import ScannedFiles
+from gpu_loader.parquet.metadata import Footer, FooterParser
 
-# Of stored bytes. A parsed footer takes about ten times as much.
-_BUDGET = 8 * 2**20
+_BUDGET = 64 * 2**20
 _OVERHEAD = 2048
+# Huge footers cost the most to parse again, so a few stay whatever their size.
+_LEAST_KEPT = 4
 
 
-@dataclass(frozen=True)
-class Footer:
-    """A file's footer, and the version of the file that it came from."""
-
-    data: bytes
-    metadata: pq.FileMetaData
+class KeptFooter(NamedTuple):
+    footer: Footer
     version: Hashable
+    """Of the file that it was read from."""
 
 
-_Footer = TypeVar("_Footer", bound=Footer)
-
-
-class FooterCache(Generic[_Footer]):
-    """Threads that want the same footer wait for one of them to load it."""
+class FooterCache:
+    """Takes no lock, so that a forked child can use it. Two threads may then parse one footer."""
 
     def __init__(self) -> None:
-        self._footers: OrderedDict[int, _Footer] = OrderedDict()
-        self._loading: dict[int, Future[_Footer]] = {}
-        self._bytes = 0
-        self._lock = threading.Lock()
+        self._parser, self._bytes = FooterParser(), 0
+        self._kept: dict[int, KeptFooter] = {}
 
-    def get(self, file: int, load: Callable[[], _Footer]) -> _Footer:
-        with self._lock:
-            if footer := self._footers.get(file):
-                self._footers.move_to_end(file)
-                return footer
-            mine: Future[_Footer] = Future()
-            loading = self._loading.setdefault(file, mine)
-        if loading is mine:
-            try:
-                mine.set_result(self._keep(file, load()))
-            except BaseException as error:
-                mine.set_exception(error)
-            finally:
-                del self._loading[file]
-        return loading.result()
+    def get(self, file: int) -> KeptFooter | None:
+        return self._kept.get(file)
 
-    def clear(self) -> None:
-        with self._lock:
-            self._footers.clear()
-            self._bytes = 0
-
-    def _keep(self, file: int, footer: _Footer) -> _Footer:
-        with self._lock:
-            if file not in self._footers:
-                self._footers[file] = footer
-                self._bytes += len(footer.data) + _OVERHEAD
-            # Huge footers cost the most to parse again, so a few stay whatever their size.
-            while self._bytes > _BUDGET and len(self._footers) > 4:
-                self._bytes -= len(self._footers.popitem(last=False)[1].data) + _OVERHEAD
+    def add(self, files: ScannedFiles, file: int, data: bytes, version: Hashable) -> Footer:
+        """Raises unless it is the footer that was scanned."""
+        if zlib.crc32(data) != files.footer_crcs[file]:
+            raise files.changed(file, "its footer differs")
+        known = self._kept.get(file)
+        footer = known.footer if known else self._parser.parse(data, files.show(file))
+        self._kept[file] = KeptFooter(footer, version)
+        self._bytes += 0 if known else _weight(footer)
+        if self._bytes > _BUDGET:
+            self._shrink()
         return footer
+
+    def _shrink(self) -> None:
+        """Keep the newest half."""
+        kept, self._bytes = list[tuple[int, KeptFooter]](), 0
+        for file, each in reversed(list(self._kept.items())):
+            if self._bytes > _BUDGET // 2 and len(kept) >= _LEAST_KEPT:
+                break
+            kept.append((file, each))
+            self._bytes += _weight(each.footer)
+        self._kept = dict(reversed(kept))
+
+
+def _weight(footer: Footer) -> int:
+    # pyarrow's own parse, where a column needs it, takes about ten times the stored bytes.
+    return 12 * len(footer.data) + _OVERHEAD

@@ -3,24 +3,24 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import pyarrow as pa
 
 from gpu_loader.errors import FileError
+from gpu_loader.fetch.fetcher import Located, Opened
 from gpu_loader.fetch.files import ScannedFiles
-from gpu_loader.fetch.footers import Footer, FooterCache
-from gpu_loader.parquet.footer import chunk_ranges
-from gpu_loader.parquet.opening import Opened
+from gpu_loader.fetch.footers import FooterCache
+from gpu_loader.parquet.metadata import Footer
 from gpu_loader.storage.local import unreadable
 
 
 class LocalFetcher:
-    """Opens files without a memory map, which would turn a truncated file into SIGBUS."""
+    """Files are read and never mapped, which would turn a truncated file into SIGBUS."""
 
-    def __init__(self, files: ScannedFiles) -> None:
-        self._files = files
-        self._footers: FooterCache[Footer] = FooterCache()
+    def __init__(self, files: ScannedFiles, footers: FooterCache) -> None:
+        self.files, self._footers = files, footers
+        # A saved catalog has no times, so a file must keep the one that this pass first saw.
+        self._times: dict[int, int] = {}
         self._closed = False
 
     def request(
@@ -28,54 +28,41 @@ class LocalFetcher:
     ) -> "LocalRequest":
         return LocalRequest(self, file, groups, columns)
 
-    def metadata(self, file: int) -> Any:
-        with self.open(file) as opened:
-            return opened.metadata
-
     def close(self) -> None:
         self._closed = True
-        self._footers.clear()
 
-    @contextmanager
-    def open(self, file: int) -> Iterator[Opened]:
-        path = self._files.path(file)
+    def footer(self, file: int) -> Footer:
         if self._closed:
-            raise FileError(f"cannot read {path}: the loader was closed")
+            raise FileError(f"cannot read {self.files.path(file)}: the loader was closed")
+        kept = self._footers.get(file)
+        if kept and (self.files.modified is not None or file in self._times):
+            return kept.footer
+        return self.confirm(file)
+
+    def confirm(self, file: int) -> Footer:
+        """Raise unless the file is as it was. Its footer is read again if anything about it is new."""
+        files, path = self.files, self.files.path(file)
         try:
-            source = pa.OSFile(os.fsencode(path))
+            found = os.stat(path)
         except OSError as error:
             raise unreadable(path, error) from None
-        with source:
-            descriptor = source.fileno()
-            version = self._version(file, descriptor)
-            footer = self._footers.get(file, lambda: self._load(file, source, version))
-            self._check_time(file, footer.version, version)
-            try:
-                yield Opened(path, footer.metadata, source, path, None)
-            except Exception:
-                self._check_time(file, version, self._version(file, descriptor))  # The better explanation.
-                raise
-            self._check_time(file, version, self._version(file, descriptor))
-
-    def _version(self, file: int, descriptor: int) -> int:
-        found = os.fstat(descriptor)
-        self._files.check_size(file, found.st_size)
-        return found.st_mtime_ns
-
-    def _check_time(self, file: int, before: object, now: int) -> None:
-        if before != now:
-            raise self._files.changed(file, "it was written again")
-
-    def _load(self, file: int, source: pa.NativeFile, version: int) -> Footer:
-        scanned, length = self._files, int(self._files.footer_sizes[file])
-        try:
-            data = source.read_at(length, int(scanned.sizes[file]) - length)
-        except OSError as error:
-            raise unreadable(self._files.path(file), error) from None
-        metadata = self._files.verify(file, data)
-        if scanned.modified is not None:  # Other rows can have the very same footer.
-            self._check_time(file, int(scanned.modified[file]), version)
-        return Footer(data, metadata, version)
+        files.check_size(file, found.st_size)
+        version, kept = (found.st_ino, found.st_ctime_ns, found.st_mtime_ns), self._footers.get(file)
+        if kept and kept.version == version:
+            footer = kept.footer
+        else:
+            length = int(files.footer_sizes[file])
+            footer = self._footers.add(
+                files, file, files.store.read(path, found.st_size - length, length), version
+            )
+        known = (
+            self._times.setdefault(file, found.st_mtime_ns)
+            if files.modified is None
+            else files.modified[file]
+        )
+        if known != found.st_mtime_ns:  # Other rows can have the very same footer.
+            raise files.changed(file, "it was written again")
+        return footer
 
 
 class LocalRequest:
@@ -85,18 +72,29 @@ class LocalRequest:
         self, fetcher: LocalFetcher, file: int, groups: Sequence[int], columns: Sequence[int]
     ) -> None:
         self._fetcher, self._file, self._groups, self._columns = fetcher, file, groups, columns
-        self._nbytes: int | None = None
+        self.nbytes = 0
 
-    @property
-    def nbytes(self) -> int:
-        return self._nbytes or 0
+    def locate(self) -> Located:
+        footer = self._fetcher.footer(self._file)
+        if not self.nbytes:
+            starts, stops = footer.ranges(self._groups, self._columns)
+            self.nbytes = int((stops - starts).sum())
+        return Located(footer, self._fetcher.files.path(self._file), None)
+
+    def confirm(self) -> None:
+        self._fetcher.confirm(self._file)
 
     @contextmanager
     def open(self) -> Iterator[Opened]:
-        with self._fetcher.open(self._file) as opened:
-            if self._nbytes is None:
-                self._nbytes = self._measure(opened.metadata)
-            yield opened
-
-    def _measure(self, metadata: Any) -> int:
-        return sum(stop - start for start, stop in chunk_ranges(metadata, self._groups, self._columns))
+        footer, path = self.locate().footer, self._fetcher.files.path(self._file)
+        try:
+            source = pa.OSFile(os.fsencode(path))
+        except OSError as error:
+            raise unreadable(path, error) from None
+        with source:
+            try:
+                yield Opened(footer, source)
+            except Exception:
+                self.confirm()  # The better explanation.
+                raise
+            self.confirm()

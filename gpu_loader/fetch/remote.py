@@ -2,7 +2,6 @@
 
 import itertools
 import mmap
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -15,13 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_loader.errors import FileError
-from gpu_loader.fetch.fetcher import ChunkRequest
+from gpu_loader.fetch.fetcher import ChunkRequest, Located, Opened
 from gpu_loader.fetch.files import ScannedFiles
 from gpu_loader.fetch.footers import FooterCache
-from gpu_loader.fetch.remote_file import RemoteFile, RemoteFooter
+from gpu_loader.fetch.remote_file import RemoteFile
 from gpu_loader.fetch.remote_stream import ChunkStream
-from gpu_loader.parquet.footer import chunk_ranges
-from gpu_loader.parquet.opening import Opened
+from gpu_loader.native.arrays import sparse_memory
+from gpu_loader.native.vectors import SLACK
+from gpu_loader.parquet.metadata import Footer
 from gpu_loader.storage.cache import DiskCache
 from gpu_loader.storage.ranges import LONGEST_READ, Range, cut, merge
 from gpu_loader.storage.remote import RemoteStore
@@ -30,18 +30,21 @@ from gpu_loader.storage.timeouts import network_threads, wait_for
 from gpu_loader.threads import Task
 
 _URGENT = 0
-_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+_OPEN_FILES = 256
 
 
 class RemoteFetcher:
-    """Owns the threads and the footers of one pass."""
+    """Owns the threads of one pass, and the versions of the files that it reads."""
 
-    def __init__(self, files: ScannedFiles, store: RemoteStore, known_footers: dict[int, bytes]) -> None:
-        self.files, self._store, self._known_footers = files, store, known_footers
+    def __init__(
+        self, files: ScannedFiles, store: RemoteStore, footers: FooterCache, downloaded: dict[int, bytes]
+    ) -> None:
+        self.files, self._store, self._footers, self._downloaded = files, store, footers, downloaded
         options = store.options
         self.pool = network_threads(options.connections)
         self._cache = None if options.cache_dir is None else DiskCache(options.cache_dir, options.cache_bytes)
-        self._footers: FooterCache[RemoteFooter] = FooterCache()
+        self._opening: dict[int, Task[tuple[RemoteFile, Footer]]] = {}
+        self._lock = threading.Lock()
         self._turns = itertools.count(_URGENT + 1)
 
     def request(self, file: int, groups: Sequence[int], columns: Sequence[int], stream: bool) -> ChunkRequest:
@@ -49,20 +52,25 @@ class RemoteFetcher:
             return _StreamedRequest(self, file, groups, columns)
         return _FetchedRequest(self, file, groups, columns, next(self._turns))
 
-    def metadata(self, file: int) -> Any:
-        return self.footer(file).metadata
+    def footer(self, file: int) -> Footer:
+        return self.wait(file, self.opening(file))[1]
 
     def close(self) -> None:
         self.pool.close()
-        self._footers.clear()
+        self._opening = {}
 
-    def footer(self, file: int) -> RemoteFooter:
-        def load() -> RemoteFooter:
-            return RemoteFile(self.files, self._store, file, self._cache).footer(
-                self._known_footers.get(file)
-            )
+    def opening(self, file: int, turn: int = _URGENT) -> Task[tuple[RemoteFile, Footer]]:
+        """Requests for one file share its version and its footer."""
+        with self._lock:
+            task = self._opening.pop(file, None) or self.pool.submit(partial(self._open, file), priority=turn)
+            self._opening[file] = task
+            if len(self._opening) > _OPEN_FILES:
+                del self._opening[next(iter(self._opening))]
+        return task
 
-        return self._footers.get(file, load)
+    def _open(self, file: int) -> tuple[RemoteFile, Footer]:
+        remote = RemoteFile(self.files, self._store, file, self._cache)
+        return remote, remote.footer(self._footers, self._downloaded.get(file))
 
     def urgently(self, work: Callable[[], R]) -> Task[R]:
         return self.pool.submit(work, priority=_URGENT)
@@ -91,20 +99,26 @@ class _FetchedRequest:
         self._ready: Task[None] = Task()
         self._lock = threading.Lock()
         self.nbytes = 0
-        self._submit(_FetchedRequest._plan)
+        self._opening = fetcher.opening(file, turn)
+        self._submit(_FetchedRequest._plan, after=self._opening)
+
+    def locate(self) -> Located:
+        footer = self._fetcher.wait(self._file, self._opening)[1]
+        self._fetcher.wait(self._file, self._ready)
+        return Located(footer, None, pa.py_buffer(self._bytes)[: self._remote.size])
+
+    def confirm(self) -> None:
+        """The bytes were confirmed when the last of them arrived."""
 
     @contextmanager
     def open(self) -> Iterator[Opened]:
-        self._fetcher.wait(self._file, self._ready)
-        buffer = pa.py_buffer(self._bytes)
-        yield Opened(
-            self._fetcher.files.show(self._file), self._metadata, pa.BufferReader(buffer), None, buffer
-        )
+        footer, _, buffer = self.locate()
+        yield Opened(footer, pa.BufferReader(buffer))
 
-    def _submit(self, step: Callable[..., None], *arguments: Any) -> None:
+    def _submit(self, step: Callable[..., None], *arguments: Any, after: Task[Any] | None = None) -> None:
         # The queue holds the request weakly, so one that is dropped is freed and never fetched.
         self._fetcher.pool.submit(
-            partial(_FetchedRequest._run, weakref.ref(self), step, arguments), priority=self._turn
+            partial(_FetchedRequest._run, weakref.ref(self), step, arguments), [after], self._turn
         )
 
     @staticmethod
@@ -121,13 +135,12 @@ class _FetchedRequest:
                     request._ready.done.set()
 
     def _plan(self) -> None:
-        footer = self._fetcher.footer(self._file)
-        self._remote = footer.remote
-        self._metadata, size = footer.metadata, self._remote.size
-        self._bytes = np.frombuffer(_sparse_memory(size), np.uint8)
+        self._remote, footer = self._opening.result()
+        size = self._remote.size
+        self._bytes = np.frombuffer(_without_huge_pages(sparse_memory(size + SLACK)), np.uint8)
         self._store(size - len(footer.data), footer.data)
         self._store(0, b"PAR1")
-        chunks = self._remote.within(chunk_ranges(footer.metadata, self._groups, self._columns))
+        chunks = self._remote.within(*footer.ranges(self._groups, self._columns))
         self.nbytes = sum(stop - start for start, stop in chunks)
         # The cache goes by chunk, since the next epoch merges other row groups into one request.
         self._missing: list[Range] = []
@@ -167,18 +180,24 @@ class _StreamedRequest:
         self, fetcher: RemoteFetcher, file: int, groups: Sequence[int], columns: Sequence[int]
     ) -> None:
         self._fetcher, self._file, self._groups, self._columns = fetcher, file, groups, columns
-        self._footer = fetcher.urgently(partial(fetcher.footer, file))
+        self._opening = fetcher.opening(file)
         self.nbytes = 0
+
+    def locate(self) -> Located:
+        return Located(self._fetcher.wait(self._file, self._opening)[1], None, None)
+
+    def confirm(self) -> None:
+        """Each block is confirmed as it arrives."""
 
     @contextmanager
     def open(self) -> Iterator[Opened]:
         fetcher, file = self._fetcher, self._file
-        footer = fetcher.wait(file, self._footer)
-        chunks = footer.remote.within(chunk_ranges(footer.metadata, self._groups, self._columns))
+        remote, footer = fetcher.wait(file, self._opening)
+        chunks = remote.within(*footer.ranges(self._groups, self._columns))
         self.nbytes = sum(stop - start for start, stop in chunks)
-        stream = ChunkStream(footer.remote, chunks, fetcher.urgently, partial(fetcher.wait, file))
+        stream = ChunkStream(remote, chunks, fetcher.urgently, partial(fetcher.wait, file))
         try:
-            yield Opened(fetcher.files.show(file), footer.metadata, pa.PythonFile(stream, "r"), None, None)
+            yield Opened(footer, pa.PythonFile(stream, "r"))
         except Exception:
             if stream.error:  # The decoder may have wrapped it in one of its own.
                 raise stream.error from None
@@ -190,9 +209,7 @@ def _bare(error: Exception) -> Exception:
     return error.with_traceback(None)
 
 
-def _sparse_memory(size: int) -> mmap.mmap:
-    """Address space that takes memory only where it is written."""
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+def _without_huge_pages(memory: mmap.mmap) -> mmap.mmap:
     if hasattr(mmap, "MADV_NOHUGEPAGE"):  # A huge page for each small chunk would multiply the memory.
         with suppress(OSError):
             memory.madvise(mmap.MADV_NOHUGEPAGE)

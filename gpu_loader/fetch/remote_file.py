@@ -1,19 +1,12 @@
 """One version of one remote file, read through the disk cache if there is one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from gpu_loader.fetch.files import ScannedFiles
-from gpu_loader.fetch.footers import Footer
+from gpu_loader.fetch.footers import FooterCache
+from gpu_loader.native.arrays import Ints
+from gpu_loader.parquet.metadata import Footer
 from gpu_loader.storage.cache import DiskCache
 from gpu_loader.storage.ranges import Range
 from gpu_loader.storage.remote import RemoteStore
-
-
-@dataclass(frozen=True)
-class RemoteFooter(Footer):
-    remote: "RemoteFile"
-    """What the rest of the file is read from."""
 
 
 class RemoteFile:
@@ -27,13 +20,14 @@ class RemoteFile:
         files.check_size(file, self.size)
         self._key = f"{store.address(self._path)} {self.version} {self.size} {files.footer_crcs[file]}"
 
-    def footer(self, known: bytes | None) -> RemoteFooter:
+    def footer(self, footers: FooterCache, downloaded: bytes | None) -> Footer:
+        if (kept := footers.get(self._file)) and self.version and kept.version == self.version:
+            return kept.footer
         span = (self.size - int(self._files.footer_sizes[self._file]), self.size)
-        kept = known or self.cached(span)
-        data = kept or self.read(span)
-        footer = RemoteFooter(data, self._files.verify(self._file, data), self.version, self)
-        if not kept:
-            self.keep(span, data)
+        at_hand = downloaded or self.cached(span)
+        footer = footers.add(self._files, self._file, at_hand or self.read(span), self.version)
+        if not at_hand:
+            self.keep(span, footer.data)
         return footer
 
     def read(self, span: Range) -> bytes:
@@ -54,6 +48,7 @@ class RemoteFile:
         if self._cache:
             self._cache.put(f"{self._key} {span}", data)
 
-    def within(self, chunks: Sequence[Range]) -> list[Range]:
+    def within(self, starts: Ints, stops: Ints) -> list[Range]:
         """Leave what a damaged footer places outside the file to the decoder, which reports it."""
+        chunks = zip(starts.tolist(), stops.tolist(), strict=True)
         return [(start, min(stop, self.size)) for start, stop in chunks if 0 <= start < min(stop, self.size)]

@@ -1,1 +1,1 @@
-"""Support for compiled code: compiling it, the instructions that numba lacks, and hashing."""
+"""Support for compiled code: the language of kernels, its compiler and cache, and hashing."""

@@ -1,39 +1,56 @@
-"""Compile the few inner loops that numpy cannot run fast enough."""
+"""Compile some kernels to an object file, with the LLVM that llvmlite brings."""
 
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+import ast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numba
+from llvmlite import binding as llvm
+from llvmlite import ir
 
-_Args = ParamSpec("_Args")
-_Result = TypeVar("_Result")
-_njit: Any = numba.njit
-
-
-def kernel(function: Callable[_Args, _Result]) -> Callable[_Args, _Result]:
-    """Compile on first use to code that runs without the GIL, and keep it on disk for the next job."""
-    return _compile(function, _nrt=True)
+from gpu_loader.native.intrinsics import I64
+from gpu_loader.native.kernels import Kernel
+from gpu_loader.native.translating import Translator, ir_type, kinds_of
 
 
-def brief_kernel(function: Callable[_Args, _Result]) -> Callable[_Args, _Result]:
-    """A kernel that keeps the GIL, because it ends sooner than the GIL could be had back."""
-    return _compile(function, _nrt=True, nogil=False)
+def compile_library(
+    entries: Sequence[Kernel], kernels: Sequence[Kernel], sources: Mapping[str, bytes], machine: Any
+) -> bytes:
+    """`kernels` are all that the entries reach, and `sources` the text of their modules."""
+    module = ir.Module()
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    trees = {
+        f"{name}.{node.name}": node
+        for name, text in sources.items()
+        for node in ast.parse(text).body
+        if isinstance(node, ast.FunctionDef)
+    }
+    functions = {kernel: _declare(module, kernel, kernel in entries) for kernel in kernels}
+    for kernel, function in functions.items():
+        _define(kernel, trees[kernel.name], function, functions)
+    parsed = llvm.parse_assembly(str(module))
+    parsed.verify()
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    passes.getModulePassManager().run(parsed, passes)
+    return bytes(machine.emit_object(parsed))
 
 
-def lean_kernel(function: Callable[_Args, _Result]) -> Callable[_Args, _Result]:
-    """A kernel that allocates nothing, and so need not count references to each array that it passes on."""
-    return _compile(function, _nrt=False)
+def _declare(module: Any, kernel: Kernel, is_entry: bool) -> Any:
+    result, arguments = kinds_of(kernel)
+    function = ir.Function(
+        module, ir.FunctionType(ir_type(result), map(ir_type, arguments.values())), kernel.name
+    )
+    function.linkage = "" if is_entry else "internal"
+    function.attributes.add("alwaysinline" if kernel.inline else "noinline")
+    function.attributes.add("nounwind")
+    return function
 
 
-def inlined(function: Callable[_Args, _Result]) -> Callable[_Args, _Result]:
-    """A lean kernel that is too short to be worth a call."""
-    return _compile(function, _nrt=False, forceinline=True)
-
-
-def _compile(function: Callable[_Args, _Result], **options: bool) -> Callable[_Args, _Result]:
-    options.setdefault("nogil", True)
-    try:
-        compiled = _njit(error_model="numpy", cache=True, **options)(function)
-    except RuntimeError:  # No folder is writable, as in a read-only container.
-        compiled = _njit(error_model="numpy", **options)(function)
-    return cast(Callable[_Args, _Result], compiled)
+def _define(kernel: Kernel, tree: ast.FunctionDef, function: Any, functions: Mapping[Kernel, Any]) -> None:
+    builder, body = ir.IRBuilder(function.append_basic_block()), function.append_basic_block()
+    builder.branch(body)  # The first block is for the variables.
+    builder.position_at_end(body)
+    for size in kernel.sizes[:-1]:
+        with builder.if_then(builder.icmp_signed("==", function.args[-1], I64(size))):
+            Translator(kernel, builder, functions).translate(tree, [*function.args[:-1], size])
+    last = kernel.sizes[-1:] or function.args[-1:]
+    Translator(kernel, builder, functions).translate(tree, [*function.args[:-1], *last])

@@ -1,21 +1,14 @@
 """Read and parse one Parquet footer."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
-
-import pyarrow as pa
 
 from gpu_loader.errors import FileError
 from gpu_loader.parquet.limits import MAX_FOOTER_BYTES
-from gpu_loader.parquet.opening import open_reader
 from gpu_loader.storage.store import Store
 
 MAGIC = b"PAR1"
 _TRAILER = 8  # The footer's length, then the magic bytes.
 _CSV = re.compile(r"\.([ct])sv(\.(gz|bz2|zst))?$", re.IGNORECASE)
-# parquet-mr before 1.2.9 left a page header out of a chunk's size, so readers take a little more.
-_SHORT_SIZES = re.compile(r"parquet-mr(?! version)|parquet-mr version (0\.|1\.[012]\.)")
 
 
 def read_footer(store: Store, path: str, size: int, guess: int) -> bytes:
@@ -35,37 +28,6 @@ def read_footer(store: Store, path: str, size: int, guess: int) -> bytes:
             "write it again as several files, or with larger row groups"
         )
     return tail[-length:] if length <= have else store.read(path, size - length, length - have) + tail
-
-
-def parse_footer(footer: bytes, shown: str) -> Any:
-    """A `ParquetReader` that is good for its metadata and schema only."""
-    try:
-        return open_reader(pa.BufferReader(footer))
-    except (pa.ArrowException, OSError, ValueError) as error:
-        reason = str(error).strip()
-        raise FileError(
-            f"cannot read the footer of {shown} ({reason}); write it again or remove it"
-        ) from None
-
-
-def chunk_ranges(metadata: Any, groups: Sequence[int], columns: Sequence[int]) -> list[tuple[int, int]]:
-    """The start and stop of the bytes that a Parquet reader takes for each chunk."""
-    padding = 100 if _SHORT_SIZES.match(metadata.created_by or "") else 0
-    ranges = []
-    for index in groups:
-        group = metadata.row_group(index)
-        for column in columns:
-            chunk = group.column(column)
-            start = chunk_start(chunk)
-            ranges.append((start, start + chunk.total_compressed_size + padding))
-    return ranges
-
-
-def chunk_start(chunk: Any) -> int:
-    """The offset of a column chunk's first page. Some writers give 0 for a dictionary that is not there."""
-    start: int = chunk.data_page_offset
-    dictionary = chunk.dictionary_page_offset
-    return int(dictionary) if dictionary and 0 < dictionary < start else start
 
 
 def csv_advice(shown: str, delimiter: str | None = None) -> str | None:

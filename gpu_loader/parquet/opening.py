@@ -1,23 +1,12 @@
 """The one way to open a Parquet file with pyarrow."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 # Without a buffer, pyarrow reads a column chunk whole before it decodes the first row.
 _STREAM_BYTES = 2**20
-
-
-class Opened(NamedTuple):
-    """A file that is ready to decode. Valid inside its `with` block only."""
-
-    path: str
-    metadata: pq.FileMetaData
-    source: pa.NativeFile
-    local_path: str | None
-    buffer: pa.Buffer | None
-    """As long as a remote file, but only the footer and the requested chunks are set."""
 
 
 def open_reader(

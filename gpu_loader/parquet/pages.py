@@ -1,226 +1,223 @@
-"""Find a column chunk's pages, check their checksums, and decompress them all with one call."""
+"""Walk the pages of a column chunk: read, verify and decompress each, and find its levels and values.
 
-import zlib
-from functools import cache
-from typing import Any, NamedTuple
+A kernel gives `OK`, or `DECLINED` for anything that is unusual or does not add up. pyarrow then reads the
+chunk, and either has a workaround or says what is wrong.
+"""
 
-import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
+from gpu_loader.native.intrinsics import c_pread, copy, u8, u32
+from gpu_loader.native.kernels import Struct, inlined, kernel
+from gpu_loader.native.memory import Buffer, release, reserve
+from gpu_loader.native.vectors import MOST_PACKED_BITS
+from gpu_loader.parquet.codecs import UNCOMPRESSED, Decompressor, decompress, has_checksum
+from gpu_loader.parquet.encodings import PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY, Plain, make_plain
+from gpu_loader.parquet.footer_fields import BITS, Storage
+from gpu_loader.parquet.page_header import DATA_V1, DATA_V2, DICTIONARY, PageHeader, read_header
+from gpu_loader.parquet.runs import PACKED, Runs, has_more, start_runs
+from gpu_loader.parquet.thrift import ABSENT, FAILED, Reading
 
-from gpu_loader.native.compiling import brief_kernel, inlined, kernel, lean_kernel
-from gpu_loader.native.intrinsics import UNPACK_REACH, move
-from gpu_loader.native.scratch import borrowed
+OK, DECLINED, CONTRADICTED = 0, 1, 2
+"""The last is for damage that pyarrow would read in silence, as shifted rows."""
 
-Bytes = NDArray[np.uint8]
-
-# Codecs whose streams, laid end to end, are one stream. Snappy's are once their lengths are taken off.
-CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gzip"}
-
-# A row of the page table. The first fields are filled from the header's Thrift field of the same number.
-KIND, SIZE, STORED_SIZE, CHECKSUM = 1, 2, 3, 4
-_INNER = 4
-COUNT = _INNER + 1
-V1_ENCODING, V1_DEFINITION_ENCODING, V1_REPETITION_ENCODING = _INNER + 2, _INNER + 3, _INNER + 4
-V2_ENCODING, V2_DEFINITION_SIZE, V2_REPETITION_SIZE, V2_COMPRESSED = (
-    _INNER + 4,
-    _INNER + 5,
-    _INNER + 6,
-    _INNER + 7,
-)
-STORED_AT, BODY_AT, BODY_END, INFLATED = 12, 13, 14, 15
-FIELDS = 16
-ABSENT = -(2**40)
-
-DATA_V1, DICTIONARY, DATA_V2 = 0, 2, 3
-PLAIN = 0
-_LITERAL_WITH_16_BIT_LENGTH = 61 << 2
-_TRUE, _FALSE, _I16, _I64, _BINARY, _STRUCT = 1, 2, 4, 6, 8, 12
+_READ_AHEAD, _HEADER_GUESS, _LONGEST_HEADER = 2**18, 2**9, 2**24
 
 
-class Pages(NamedTuple):
-    """A page's body is `[BODY_AT, BODY_END)` of `inflated` or `stored`. Version 2's levels precede it."""
+class Input(Struct):
+    """A file, as a descriptor or in memory. Bytes up to `wanted_to` are worth reading ahead."""
 
-    table: NDArray[np.int64]
-    inflated: Bytes
-    dictionary_entries: int
-    levels: int
-    plain_levels: int
-    most_levels: int
-
-
-def read_pages(stored: Bytes, codec: str | None) -> Pages | None:
-    """None unless every page is sound."""
-    table, checksummed, compressed, counts = _survey(stored, codec is not None, codec == "snappy")
-    if not len(table):
-        return None
-    for at, size, checksum in table[:, (STORED_AT, STORED_SIZE, CHECKSUM)].tolist() if checksummed else ():
-        if checksum != ABSENT and zlib.crc32(stored[at : at + size].data) != checksum % 2**32:
-            return None
-    if codec is None or not compressed:
-        return Pages(table, stored, *counts)
-    padding = _padding(codec)
-    joined = borrowed("joined", len(stored) + len(padding) + 8, np.uint8)
-    used, size = _join_bodies(table, stored, padding, joined, codec == "snappy")
-    if used < 0:
-        return None
-    try:
-        inflated = np.frombuffer(pa.Codec(codec).decompress(joined[:used].data, size), np.uint8)
-    except (pa.ArrowException, OSError):
-        return None
-    # pyarrow does not report a stream that comes out short, but the padding is then out of place.
-    return Pages(table, inflated, *counts) if inflated[-UNPACK_REACH:].tobytes() == _PADDING else None
+    descriptor: int
+    memory: int
+    wanted_to: int
+    held_from: int
+    held_to: int
+    held: Buffer
 
 
-_PADDING = bytes(range(0xA0, 0xA0 + UNPACK_REACH))
+class Pages(Struct):
+    """A place in a column chunk."""
+
+    storage: Storage
+    decompressor: int
+    distrusts_v2: int
+    codec: int
+    offset: int
+    stop: int
+    levels_unread: int
+    """In the pages after this one."""
+    left: int
+    """The levels that are left of this page."""
+    coded: int
+    dictionary_size: int
+    nulls: int
+    page_nulls: int
+    doubts: int
+    overruns: int
+    """Whether the pages have more levels than the footer says. That is forgiven if their rows add up."""
+    input: Input
+    reading: Reading
+    header: PageHeader
+    repetition: Runs
+    definition: Runs
+    codes: Runs
+    plain: Plain
+    inflated: Buffer
 
 
-@cache
-def _padding(codec: str) -> Bytes:
-    stream = pa.Codec(codec).compress(_PADDING, asbytes=True)
-    return np.frombuffer(bytearray(stream[codec == "snappy" :]), np.uint8)
-
-
-@inlined
-def read_varint(data: Bytes, at: Any, end: Any) -> tuple[Any, Any]:
-    """The number and the offset after it, or a number below 0."""
-    number = np.int64(0)
-    for shift in range(0, 56, 7):
-        if at >= end:
-            break
-        octet = np.int64(data[np.uint64(at)])
-        number |= (octet & 0x7F) << shift
-        at += 1
-        if octet < 0x80:
-            return number, at
-    return -1, end
-
-
-@lean_kernel
-def read_header(data: Bytes, at: Any, page: NDArray[np.int64]) -> Any:
-    """Fill `page` from a Thrift struct in the compact protocol. Gives the offset after it, or -1."""
-    end, depth = len(data), 0
-    outer = inner = np.int64(0)
-    while at < end:
-        delta, kind = np.int64(data[at] >> 4), np.int64(data[at] & 15)
-        at += 1
-        if delta == 0:
-            if kind:
-                return -1
-            if depth == 0:
-                return at
-            depth -= 1
-            continue
-        if depth == 0:
-            outer, inner = outer + delta, np.int64(0)
-        elif depth == 1:
-            inner += delta
-        if kind == _STRUCT:
-            depth += 1
-            continue
-        value = np.int64(kind == _TRUE)
-        if _I16 <= kind <= _I64 or kind == _BINARY:
-            value, at = read_varint(data, at, end)
-            if value < 0:
-                return -1
-            at += value if kind == _BINARY else 0
-            value = (value >> 1) ^ -(value & 1)
-        elif kind != _TRUE and kind != _FALSE:
-            return -1
-        if depth == 0 and outer <= CHECKSUM:
-            page[outer] = value
-        elif depth == 1 and _INNER + inner <= V2_COMPRESSED:
-            page[_INNER + inner] = value
-    return -1
+_HEADER_DISAGREES, _VALUES_LEFT_OVER = 1, 2
 
 
 @kernel
-def _read_headers(data: Bytes, compressed: bool) -> NDArray[np.int64]:
-    table = np.empty((64, FIELDS), np.int64)
-    at = count = 0
-    while at < len(data):
-        if count == len(table):
-            larger = np.empty((2 * count, FIELDS), np.int64)
-            move(larger, 0, table, 0, table.size)
-            table = larger
-        page = table[count]
-        for field in range(FIELDS):
-            page[field] = ABSENT
-        at = read_header(data, at, page)
-        levels = 0
-        if page[KIND] == DATA_V2:
-            if min(page[V2_DEFINITION_SIZE], page[V2_REPETITION_SIZE]) < 0:
-                return table[:0]
-            levels = page[V2_DEFINITION_SIZE] + page[V2_REPETITION_SIZE]
-        elif page[KIND] != DATA_V1 and not (page[KIND] == DICTIONARY and count == 0):
-            return table[:0]
-        if page[KIND] == DICTIONARY and page[COUNT] > page[SIZE]:
-            return table[:0]
-        sizes_fit = levels <= page[SIZE] < 2**31 and levels <= page[STORED_SIZE] <= len(data) - at
-        if at < 0 or not sizes_fit or not 0 <= page[COUNT] < 2**31:
-            return table[:0]
-        page[STORED_AT], page[BODY_AT], page[BODY_END] = at, at + levels, at + page[STORED_SIZE]
-        as_is = page[KIND] == DATA_V2 and (page[V2_COMPRESSED] == 0 or page[STORED_SIZE] == levels)
-        page[INFLATED] = compressed and not as_is
-        at, count = page[BODY_END], count + 1
-    return table[:count]
+def _bytes_at(input: Input, offset: int, length: int, ahead: int) -> int:
+    """The address of these bytes of the file, until the next call."""
+    if input.memory:
+        return input.memory + offset
+    if offset < input.held_from or offset + length > input.held_to:
+        kept = input.held_to - offset if input.held_from <= offset < input.held_to else 0
+        length = max(length, min(length + ahead, input.wanted_to - offset))
+        if kept:
+            copy(input.held.at, input.held.at + offset - input.held_from, kept)
+        input.held_from = input.held_to = 0
+        if not reserve(input.held, length):
+            return FAILED
+        while kept < length:
+            got = c_pread(input.descriptor, input.held.at + kept, length - kept, offset + kept)
+            if got <= 0:
+                return FAILED
+            kept += got
+        input.held_from, input.held_to = offset, offset + length
+    return input.held.at + offset - input.held_from
 
 
-@brief_kernel
-def _survey(
-    data: Bytes, compressed: bool, snappy: bool
-) -> tuple[NDArray[np.int64], bool, bool, tuple[int, int, int, int]]:
-    """The page table, whether any page has a checksum or needs decompressing, and the counts in `Pages`."""
-    table = _read_headers(data, compressed)
-    checksummed = inflated = False
-    entries = levels = plain = most = 0
-    for page in table:
-        if snappy and page[INFLATED]:
-            _unwrap_literal(data, page)
-        checksummed |= page[CHECKSUM] != ABSENT
-        inflated |= page[INFLATED] != 0
-        if page[KIND] == DICTIONARY:
-            entries = page[COUNT]
-            continue
-        levels, most = levels + page[COUNT], max(most, page[COUNT])
-        plain += page[COUNT] if page[V2_ENCODING if page[KIND] == DATA_V2 else V1_ENCODING] == PLAIN else 0
-    return table, checksummed, inflated, (entries, levels, plain, most)
+@inlined
+def start_chunk(pages: Pages, codec: int, offset: int, size: int, levels: int) -> None:
+    pages.codec, pages.offset, pages.stop, pages.levels_unread = codec, offset, offset + size, levels
+    pages.left = pages.nulls = pages.doubts = pages.overruns = 0
+    pages.dictionary_size, pages.header.kind = -1, ABSENT
 
 
-@lean_kernel
-def _unwrap_literal(data: Bytes, page: NDArray[np.int64]) -> None:
-    """Snappy stores what it cannot compress, such as packed codes, as one literal: read that where it is."""
-    size, at = read_varint(data, page[BODY_AT], page[BODY_END])
-    is_long_literal = (
-        size > 256 and at + 3 + size == page[BODY_END] and data[at] == _LITERAL_WITH_16_BIT_LENGTH
+@kernel
+def next_header(pages: Pages, skipping: int) -> int:
+    """Whether there is a header that fits its chunk. `pages.offset` is then its page's."""
+    header, size, after, at = pages.header, _HEADER_GUESS, FAILED, FAILED
+    while not after:
+        length = min(size, pages.stop - pages.offset)
+        at = _bytes_at(pages.input, pages.offset, length, 0 if skipping else _READ_AHEAD)
+        after = read_header(pages.reading, header, at, at + length)
+        if not after and (length < size or size >= _LONGEST_HEADER):
+            return False
+        size *= 8  # Statistics can make a header long.
+    pages.offset += after - at
+    parts = (
+        (header.as_v1 > 0) << DATA_V1
+        | (header.as_dictionary > 0) << DICTIONARY
+        | (header.as_v2 > 0) << DATA_V2
     )
-    whole = is_long_literal and data[at + 1] + 256 * data[at + 2] + 1 == size
-    if whole and size == page[SIZE] - (page[BODY_AT] - page[STORED_AT]):
-        page[BODY_AT], page[INFLATED] = at + 3, False
+    if not 0 <= header.kind <= DATA_V2 or parts != 1 << header.kind or min(header.size, header.count) < 0:
+        return False
+    if header.kind != DICTIONARY:
+        pages.overruns |= header.count > pages.levels_unread
+        pages.levels_unread = max(0, pages.levels_unread - header.count)
+    return 0 <= header.stored_size <= pages.stop - pages.offset
 
 
-@brief_kernel
-def _join_bodies(
-    table: NDArray[np.int64], stored: Bytes, padding: Bytes, joined: Bytes, snappy: bool
-) -> tuple[Any, Any]:
-    """Make one stream of the compressed bodies. Gives its length, or -1, and its size when decompressed."""
-    used, size = 5 if snappy else 0, 0
-    for page in table:
-        if page[INFLATED]:
-            at, body_size = page[BODY_AT], page[SIZE] - (page[BODY_AT] - page[STORED_AT])
-            if snappy:
-                stated, at = read_varint(stored, at, page[BODY_END])
-                if stated != body_size:
-                    return -1, 0
-            move(joined, used, stored, at, page[BODY_END] - at)
-            used += page[BODY_END] - at
-            page[BODY_AT], page[BODY_END] = size, size + body_size
-            size += body_size
-    move(joined, used, padding, 0, len(padding))
-    size += UNPACK_REACH
-    if size >= 2**31:
-        return -1, 0
-    if snappy:
-        for place in range(5):
-            joined[place] = (size >> (7 * place)) & 0x7F | (0x80 if place < 4 else 0)
-    return used + len(padding), size
+@kernel
+def open_page(pages: Pages) -> int:
+    """Make the page whose header was just read ready to decode. A dictionary's values are in `plain`."""
+    header, plain, state = pages.header, pages.plain, Decompressor(pages.decompressor, 0)
+    stored, size, levels = header.stored_size, header.size, 0
+    at = _bytes_at(pages.input, pages.offset, stored, _HEADER_GUESS if stored > _READ_AHEAD else _READ_AHEAD)
+    pages.offset += stored
+    if not at or (header.checksum != ABSENT and not has_checksum(state, header.checksum, at, stored)):
+        return DECLINED
+    if header.kind == DATA_V2:
+        levels = header.repetition_size + header.definition_size
+        if min(min(header.repetition_size, header.definition_size), header.rows) < 0 or levels > min(
+            stored, size
+        ):
+            return DECLINED
+    plain.at, plain.end = at + levels, at + size
+    if pages.codec == UNCOMPRESSED or header.compressed == 0:
+        if stored != size:
+            return DECLINED
+    elif size > levels:
+        plain.at = reserve(pages.inflated, size - levels)
+        plain.end = plain.at + size - levels
+        if not plain.at or not decompress(
+            state, pages.codec, plain.at, size - levels, at + levels, stored - levels
+        ):
+            return DECLINED
+    if header.kind == DICTIONARY:
+        known = header.encoding == PLAIN or header.encoding == PLAIN_DICTIONARY
+        fits = header.count * (pages.storage.size or 4) <= size and pages.storage.size != BITS
+        return OK if known and fits and pages.dictionary_size < 0 else DECLINED
+    pages.left, pages.page_nulls = header.count, 0
+    return _find_values(pages) if _find_levels(pages, at) else DECLINED
+
+
+@inlined
+def _find_levels(pages: Pages, page: int) -> int:
+    header, storage, width = pages.header, pages.storage, 0
+    while storage.greatest_level >> width:
+        width += 1
+    if header.kind == DATA_V2:
+        middle = page + header.repetition_size
+        start_runs(pages.repetition, page, middle, 1)
+        start_runs(pages.definition, middle, middle + header.definition_size, width)
+        return True
+    if storage.element_level and (
+        header.repetition_encoding != RLE or not _sized(pages.plain, pages.repetition, 1)
+    ):
+        return False
+    return not width or (header.definition_encoding == RLE and _sized(pages.plain, pages.definition, width))
+
+
+@kernel
+def _sized(plain: Plain, runs: Runs, width: int) -> int:
+    """Take runs that come after their length."""
+    if plain.at + 4 > plain.end:
+        return False
+    start_runs(runs, plain.at + 4, plain.at + 4 + u32(plain.at)[0], width)
+    plain.at = runs.end
+    return plain.at <= plain.end
+
+
+@inlined
+def _find_values(pages: Pages) -> int:
+    plain, encoding, size = pages.plain, pages.header.encoding, pages.storage.size
+    pages.coded = encoding == RLE_DICTIONARY or encoding == PLAIN_DICTIONARY
+    if pages.coded:
+        width = u8(plain.at)[0] if plain.at < plain.end else 0
+        start_runs(pages.codes, min(plain.at + 1, plain.end), plain.end, width)
+        sound = width <= MOST_PACKED_BITS and pages.dictionary_size >= 0
+    elif size == BITS and encoding == PLAIN:  # Which is one packed run without a header.
+        start_runs(pages.codes, plain.at, plain.end, 1)
+        pages.codes.left, pages.codes.value, sound = 8 * (plain.end - plain.at), PACKED, True
+    elif size == BITS:
+        sound = encoding == RLE and _sized(plain, pages.codes, 1) != 0
+    else:
+        sound = encoding == PLAIN or make_plain(plain, encoding, pages.left, size) != 0
+    return OK if sound else DECLINED
+
+
+@kernel
+def close_page(pages: Pages) -> None:
+    """Note what speaks against the levels of a page that has been read to its end."""
+    header, plain = pages.header, pages.plain
+    if header.kind == DATA_V2 and header.nulls != pages.page_nulls:
+        pages.doubts |= _HEADER_DISAGREES
+    if has_more(pages.codes) if pages.coded or pages.storage.size == BITS else plain.at < plain.end:
+        pages.doubts |= _VALUES_LEFT_OVER
+    pages.nulls += pages.page_nulls
+
+
+@inlined
+def judge_nulls(pages: Pages, stated: int) -> int:
+    """For a scalar column. Some writers pad pages and some miscount, so it takes two witnesses."""
+    witnesses = (pages.doubts & 1) + (pages.doubts >> 1) + (stated >= 0 and stated != pages.nulls)
+    return CONTRADICTED if witnesses >= 2 else OK
+
+
+@inlined
+def free_pages(pages: Pages) -> None:
+    release(pages.input.held, 1)
+    release(pages.plain.values, 3)
+    release(pages.inflated, 1)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gpu_loader.columns.layout import PADDING, ArraySpec, BatchLayout
 from gpu_loader.errors import DataError
-from gpu_loader.windows.block import Block, Ragged, torch_dtype
+from gpu_loader.windows.block import Block, Ragged, padded, torch_dtype
 
 Batch = dict[str, Any]
 
@@ -34,7 +34,7 @@ class Slicer:
             for part in parts:
                 held = block.parts[part.name]
                 if part.form == "dense":
-                    cut.append(_split(held, sizes))
+                    cut.append(_split(padded(held), sizes))
                 elif part.form == "ragged":
                     cut += _lists(part.name, held, size)
                 else:
@@ -44,7 +44,7 @@ class Slicer:
             cut.append(_split(self._flags(block.rows, False) if padding is None else padding, sizes))
         return [dict(zip(self._names, batch, strict=True)) for batch in zip(*cut, strict=True)]
 
-    def padded(self, block: Block | None, rows: int) -> list[Block]:
+    def filled_up(self, block: Block | None, rows: int) -> list[Block]:
         """Blocks that come to `rows`: this one, then filler."""
         blocks = []
         if block is not None:

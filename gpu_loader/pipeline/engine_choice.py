@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpu_loader.engines.arrow import ArrowEngine
+from gpu_loader.engines.arrow import ArrowEngine, ArrowMemory
 from gpu_loader.engines.cudf.support import cudf_can_decode, missing_packages
-from gpu_loader.engines.protocol import Allocate, PassContext
+from gpu_loader.engines.protocol import PassContext
 from gpu_loader.errors import DeviceError, LoaderWarning
+from gpu_loader.pipeline.kept import KeptMemory
 from gpu_loader.windows.gpu.builder import GpuBuilder
 from gpu_loader.windows.gpu.guard import GuardedBuilder, MakeBuilder
 from gpu_loader.windows.gpu.streams import CudaStream, SideStream
 from gpu_loader.windows.host.builder import HostBuilder
-from gpu_loader.windows.host.memory import MemoryPool
 
 ENGINES = ("auto", "arrow", "cudf")
 
@@ -41,12 +41,18 @@ def _is_gpu(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def _on_host(context: PassContext, allocate: Allocate) -> HostBuilder:
-    return HostBuilder(context, ArrowEngine(context, allocate))
+def _on_host(context: PassContext, kept: KeptMemory) -> HostBuilder:
+    return HostBuilder(
+        context, ArrowEngine(context, kept.arrow, kept.pool.empty, kept.pool.empty), kept.pool.empty
+    )
 
 
-def _staged(context: PassContext, stream: SideStream) -> GpuBuilder:
-    return GpuBuilder(context, ArrowEngine(context, stream.host_array, adopt=False), stream)
+def _staged(context: PassContext, kept: KeptMemory, stream: SideStream) -> GpuBuilder:
+    return GpuBuilder(context, ArrowEngine(context, kept.arrow, stream.host_array, kept.pool.empty), stream)
+
+
+def _for_cudf(kept: KeptMemory, context: PassContext) -> ArrowEngine:
+    return ArrowEngine(context, ArrowMemory(context.catalog, context.layout), np.empty, kept.pool.empty)
 
 
 class EngineChooser:
@@ -58,10 +64,6 @@ class EngineChooser:
         """Whether cuDF has given the same sample as arrow."""
         self._against_cudf: str | None = None
         self._streams: dict[torch.device, CudaStream] = {}
-        self._memory = MemoryPool()
-
-    def release(self) -> None:
-        self._memory = MemoryPool()
 
     def choice(self, device: torch.device) -> Choice:
         """What a pass on this device would use, as far as is known without starting CUDA."""
@@ -78,34 +80,34 @@ class EngineChooser:
         why = "asked for" if self.asked == "cudf" else "installed"
         return Choice("cudf", f"{why}, {'matched arrow on a sample' if self.matched else 'not yet tried'}")
 
-    def builders(self, context: PassContext, device: torch.device) -> MakeBuilder:
+    def builders(self, context: PassContext, kept: KeptMemory, device: torch.device) -> MakeBuilder:
         """Settle the engine for a pass. The result makes the builder of each share."""
         if self.asked == "auto" and not any(map(cudf_can_decode, context.layout.columns)):
             self._against_cudf = "cuDF can decode none of the columns"
         engine = self.choice(device).engine
         if not _is_gpu(device):
             if device.type == "cpu":
-                return partial(_on_host, context, self._memory.empty)
-            return partial(_staged, context, SideStream(device))
+                return partial(_on_host, context, kept)
+            return partial(_staged, context, kept, SideStream(device))
         # The same stream in every pass, because torch keeps freed memory for the stream that had it.
         if device not in self._streams:
             self._streams[device] = CudaStream(device)
-        with_arrow = partial(_staged, context, self._streams[device])
-        with_cudf = self._cudf_builders(context, self._streams[device]) if engine == "cudf" else None
+        with_arrow = partial(_staged, context, kept, self._streams[device])
+        with_cudf = self._cudf_builders(context, kept, self._streams[device]) if engine == "cudf" else None
         if with_cudf is None:
             return with_arrow
-        return partial(
-            GuardedBuilder, context, self, with_cudf, with_arrow, partial(_on_host, context, np.empty)
-        )
+        return partial(GuardedBuilder, context, self, with_cudf, with_arrow, partial(_on_host, context, kept))
 
-    def _cudf_builders(self, context: PassContext, stream: CudaStream) -> MakeBuilder | None:
+    def _cudf_builders(
+        self, context: PassContext, kept: KeptMemory, stream: CudaStream
+    ) -> MakeBuilder | None:
         try:
             with stream.visiting():
                 from gpu_loader.engines.cudf.engine import CudfEngine, DecodeQueue
         except Exception as error:  # Libraries that do not fit each other fail in many ways.
             self.reject(f"pylibcudf or CuPy cannot be loaded ({type(error).__name__}: {error})")
             return None
-        queue, on_host = DecodeQueue(context.threads), partial(ArrowEngine, allocate=np.empty)
+        queue, on_host = DecodeQueue(context.threads), partial(_for_cudf, kept)
         return lambda: GpuBuilder(context, CudfEngine(context, stream, queue, on_host), stream)
 
     @property

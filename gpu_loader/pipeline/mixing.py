@@ -46,7 +46,7 @@ class MixPipeline:
             ]
             rows = sum(after) - sum(before)
             if remaining.pace.ending == "pad" and rows < remaining.pace.batch_size:
-                blocks = slicer.padded(concat(blocks) if blocks else None, remaining.pace.batch_size)
+                blocks = slicer.filled_up(concat(blocks) if blocks else None, remaining.pace.batch_size)
             block, before = concat(blocks), after
             del blocks
             yield slicer.batches(block, block.rows)[0], rows

@@ -17,6 +17,7 @@ from gpu_loader.errors import LoaderWarning
 from gpu_loader.pipeline.batches import Batch, Slicer
 from gpu_loader.pipeline.engine_choice import EngineChooser
 from gpu_loader.pipeline.feed import Feed, windows_ahead
+from gpu_loader.pipeline.kept import KeptMemory
 from gpu_loader.pipeline.stats import Stats
 from gpu_loader.plan.shares import Plan, RemainingRows
 from gpu_loader.plan.windows import Window
@@ -30,6 +31,8 @@ from gpu_loader.world.devices import default_threads
 _TENSORS_AT_ONCE = 512
 # From this many elements on, torch shares an operation out to threads, which then spin on our cores.
 _SERIAL_ELEMENTS = 2**15
+# Padded lists should still be in the cache when the caller gets them.
+_PADDED_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class RowSource:
     engines: EngineChooser
     threads: int | None
     warned: set[str] = field(default_factory=set)
+    kept: KeptMemory | None = None
 
     def start(self, plan: Plan, upcoming: Iterator[RemainingRows], to: Destination) -> "Pipeline":
         per_rank = (plan.lanes or to.world.size) // to.world.size
@@ -58,7 +62,10 @@ class RowSource:
         return Pipeline(self, ahead, plan.buffer, to, shares.start)
 
     def release(self) -> None:
-        self.engines.release()
+        self.kept = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "kept": None}
 
 
 class Pipeline:
@@ -73,17 +80,21 @@ class Pipeline:
         first_share: int = 0,
     ) -> None:
         self._shares, layout = slice(first_share, first_share + len(shares)), source.layout
+        kept = source.kept = source.kept or KeptMemory(source.catalog, layout, buffer * len(shares))
         threads = ThreadPool(source.threads or default_threads(to.world), "gpu-loader", standing=True)
-        context = PassContext(source.catalog, layout, buffer, threads, source.catalog.fetcher())
+        context = PassContext(source.catalog, layout, buffer, threads, source.catalog.fetcher(kept.footers))
         self.feeds: list[Feed] = []
         self._shut_down = weakref.finalize(self, _shut_down, os.getpid(), context, self.feeds)
         self.slicer = Slicer(layout, to.device)
         self._batches_at_once = max(4, _TENSORS_AT_ONCE // (len(layout.batch_arrays) + 1))
         self._builds_offsets = any(array.name not in layout.window_arrays for array in layout.batch_arrays)
+        self._padded_bytes = sum(
+            8 * (column.spec.length or 0) for column, _ in kept.arrow.targets.heaps if column.form == "dense"
+        )
         receive = partial(_receive, source.warned, to.stats)
         try:
             with memory_named(buffer):
-                make_builder = source.engines.builders(context, to.device)
+                make_builder = source.engines.builders(context, kept, to.device)
                 self.feeds += [Feed(windows, make_builder(), buffer, receive) for windows in shares]
                 for feed in self.feeds:
                     feed.look_ahead()
@@ -98,6 +109,8 @@ class Pipeline:
         at_once = self._batches_at_once
         if self._builds_offsets:
             at_once = max(1, min(at_once, _SERIAL_ELEMENTS // (size + 1)))
+        if self._padded_bytes:
+            at_once = max(1, min(at_once, _PADDED_AT_ONCE // (size * self._padded_bytes)))
         while step < schedule.steps:
             if step < schedule.full_steps and len(self.feeds) == 1:
                 block = self.feeds[0].take(size, min(at_once, schedule.full_steps - step))
@@ -122,7 +135,7 @@ class Pipeline:
             if pad_to is None:
                 blocks.append(feed.take(count))
             else:
-                blocks += self.slicer.padded(feed.take(count) if count else None, pad_to)
+                blocks += self.slicer.filled_up(feed.take(count) if count else None, pad_to)
         return blocks[0] if len(blocks) == 1 else concat(blocks)
 
 

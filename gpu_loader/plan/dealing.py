@@ -6,127 +6,222 @@ each of its stripes in rotation. What is left of each piece after its last whole
 dealt as one more piece, so that every run starts on a cache line.
 """
 
-import math
-from typing import NamedTuple
-
 import numpy as np
-from numpy.typing import NDArray
 
-from gpu_loader.native.compiling import kernel
-from gpu_loader.plan.randomness import child_key, fill_permutation
-from gpu_loader.plan.stretches import edges_of
+from gpu_loader.native.arrays import Ints
+from gpu_loader.native.intrinsics import fill_bytes, i64, shift_right, u16, u32
+from gpu_loader.native.kernels import Struct, address_of, entry, inlined, kernel, signed
+from gpu_loader.plan.randomness import BLOCK, child_key, fill_permutation
 from gpu_loader.plan.windows import Window
 
 RUN = 16
 STRIPE = 2**14
+LONGEST_STRIPE = STRIPE + RUN - 1
+PERMUTING_BYTES = 4 * (LONGEST_STRIPE + BLOCK)
 
 
-class Placement(NamedTuple):
-    """Where the rows of some adjacent pieces go. Rows count from the first of those pieces."""
+class Hand(Struct):
+    """What one piece is dealt."""
 
-    run_rows: NDArray[np.uint32]
-    """`RUN` rows for each of `run_slots`, which they fill from that slot on."""
-    run_slots: NDArray[np.int64]
-    spare_rows: NDArray[np.uint32]
-    """One row for each of `spare_slots`."""
-    spare_slots: NDArray[np.int64]
+    rows: int
+    first_row: int
+    run_slots: int
+    """The slot of each of its runs, in turn."""
+    spare_slots: int
+    """The slot of each row that is left over."""
+    order: int
+    """Stripe by stripe, the rows in the order in which they leave, as uint16 from the stripe's start."""
 
-    def write_order(self, order: NDArray[np.int64], first_row: int) -> None:
-        """Record in `order` which of the window's rows lands in each slot."""
-        runs = order[: len(order) // RUN * RUN].reshape(-1, RUN)
-        runs[self.run_slots // RUN] = self.run_rows.reshape(-1, RUN) + np.int64(first_row)
-        order[self.spare_slots] = self.spare_rows + np.int64(first_row)
+
+class Deal(Struct):
+    shuffled: int
+    key: int
+    pieces: int
+    hands: int
+    scratch: int
 
 
 class Dealing:
-    """The slots of one shuffled window, shared out between its pieces."""
+    """The memory of one window's `Deal`. `deal_slots` and `permute_piece` fill it in."""
 
     def __init__(self, window: Window) -> None:
-        assert window.key is not None
-        self._key = np.uint64(window.key)
-        self._rows = np.array([piece.rows for piece in window.pieces], np.int64)
-        self._run_edges = edges_of(self._rows // RUN)
-        self._spare_edges = edges_of(self._rows % RUN)
-        spare = int(self._spare_edges[-1])
-
-        turns = _turns(np.append(self._rows // RUN, spare // RUN), self._key)
-        self._run_slots = np.empty(len(turns), np.int64)
-        self._run_slots[np.argsort(turns, kind="stable")] = np.arange(0, len(turns) * RUN, RUN)
-
-        pooled_runs = np.append(self._run_slots[self._run_edges[-1] :], len(turns) * RUN)
-        pooled = np.empty(spare, np.uint32)
-        fill_permutation(pooled, np.uint64(child_key(self._key, np.uint64(2 * len(self._rows)))), 0)
-        self._spare_slots = np.empty(spare, np.int64)
-        self._spare_slots[pooled] = (pooled_runs[:, None] + np.arange(RUN)).ravel()[:spare]
-
-    def placement(self, pieces: range) -> Placement:
-        """Permute the window's pieces at these indices."""
-        run_slots = self._run_slots[self._run_edges[pieces.start] : self._run_edges[pieces.stop]]
-        spare_slots = self._spare_slots[self._spare_edges[pieces.start] : self._spare_edges[pieces.stop]]
-        in_runs = len(run_slots) * RUN
-        rows = np.empty(in_runs + len(spare_slots), np.uint32)
-        spare_rows = np.empty(len(spare_slots), np.uint32)
-        lengths, by_stripe = self._rows[pieces.start : pieces.stop], np.empty_like(run_slots)
-        _permute_pieces(lengths, run_slots, self._key, pieces.start, rows, by_stripe, spare_rows)
-        return Placement(rows[:in_runs], by_stripe, spare_rows, spare_slots)
-
-
-def window_order(window: Window) -> NDArray[np.int64]:
-    """Both levels as one gather: for each slot, its row among the pieces laid end to end."""
-    order = np.empty(window.rows, np.int64)
-    Dealing(window).placement(range(len(window.pieces))).write_order(order, 0)
-    return order
+        self._hands = Hand.zeros(len(window.pieces) + 1)
+        self._hands["rows"][:-1] = [piece.stop - piece.start for piece in window.pieces]
+        runs, spare = window.rows // RUN + 1, RUN * len(window.pieces)
+        # The slots, then room to sort the turns and to permute the pool, then the order.
+        self._memory = np.empty(8 * (4 * runs + 2 * spare + BLOCK) + 2 * window.rows, np.uint8)
+        at, key = address_of(self._memory), signed(window.key or 0)
+        self.deal = Deal.table(
+            [(window.key is not None, key, len(window.pieces), address_of(self._hands), at)]
+        )
 
 
 @kernel
-def _turns(runs_per_piece: NDArray[np.int64], key: np.uint64) -> NDArray[np.int64]:
-    """When each run is dealt, as a 32-bit fraction of the window: evenly spaced, from a random phase."""
-    turns = np.empty(runs_per_piece.sum(), np.int64)
+def lay_out(deal: Deal) -> None:
+    """Share out the deal's memory. The pool is the hand after the last piece's."""
+    rows = spare = 0
+    for piece in range(deal.pieces):
+        rows, spare = rows + Hand(deal.hands, piece).rows, spare + Hand(deal.hands, piece).rows % RUN
+    Hand(deal.hands, deal.pieces).rows = spare
+    run_slots = deal.scratch
+    spare_slots, first_row = run_slots + 8 * (rows // RUN + 1), 0
+    deal.scratch = spare_slots + 8 * spare
+    order = deal.scratch + 8 * (3 * (rows // RUN + 1) + spare + BLOCK)
+    for piece in range(deal.pieces + 1):
+        hand = Hand(deal.hands, piece)
+        hand.first_row, hand.order, hand.run_slots, hand.spare_slots = (
+            first_row,
+            order + 2 * first_row,
+            run_slots,
+            spare_slots,
+        )
+        first_row += hand.rows
+        run_slots, spare_slots = run_slots + 8 * (hand.rows // RUN), spare_slots + 8 * (hand.rows % RUN)
+
+
+@kernel
+def deal_slots(deal: Deal) -> None:
+    first, pool = Hand(deal.hands, 0), Hand(deal.hands, deal.pieces)
+    if not deal.shuffled:
+        for piece in range(deal.pieces):
+            hand = Hand(deal.hands, piece)
+            for run in range(hand.rows // RUN):
+                i64(hand.run_slots)[run] = hand.first_row + run * RUN
+            for spare in range(hand.rows % RUN):
+                i64(hand.spare_slots)[spare] = hand.first_row + (hand.rows & -RUN) + spare
+        return
+    runs = pool.first_row // RUN
+    _rank_turns(deal, first.run_slots, runs)
+    i64(pool.run_slots)[pool.rows // RUN] = runs * RUN  # The pool's last few rows end the window.
+    fill_permutation(deal.scratch, pool.rows, child_key(deal.key, 2 * deal.pieces))
+    for place in range(pool.rows):
+        i64(first.spare_slots)[u32(deal.scratch)[place]] = i64(pool.run_slots)[place // RUN] + place % RUN
+
+
+@inlined
+def _rank_turns(deal: Deal, slots: int, runs: int) -> None:
+    """A run's turn is a 32-bit fraction of the window. Turns are spread evenly, so buckets sort them."""
+    turns, ranked, starts = i64(slots), i64(deal.scratch), i64(deal.scratch + 8 * runs)
+    fill_bytes(deal.scratch + 8 * runs, 0, 8 * (runs + 1))
     at = 0
-    for piece, runs in enumerate(runs_per_piece):
-        phase = np.int64(child_key(key, np.uint64(2 * piece + 1)) >> np.uint64(32))
-        for run in range(runs):
-            turns[at] = ((run << 32) + phase) // runs
-            at += 1
-    return turns
+    for piece in range(deal.pieces + 1):
+        own, phase = Hand(deal.hands, piece).rows // RUN, shift_right(child_key(deal.key, 2 * piece + 1), 32)
+        turn, rest, step, excess = (
+            phase // max(own, 1),
+            phase % max(own, 1),
+            2**32 // max(own, 1),
+            2**32 % max(own, 1),
+        )
+        for _ in range(own):  # ((run << 32) + phase) // own, without a division for each.
+            turns[at] = turn
+            starts[(turn * runs >> 32) + 1] += 1
+            carry = rest + excess >= own
+            at, turn, rest = at + 1, turn + step + carry, rest + excess - own * carry
+    for bucket in range(runs):
+        starts[bucket + 1] += starts[bucket]
+    for run in range(runs):
+        bucket = turns[run] * runs >> 32
+        ranked[starts[bucket]] = run
+        starts[bucket] += 1
+    for rank in range(1, runs):
+        run, place = ranked[rank], rank
+        while place and turns[ranked[place - 1]] > turns[run]:
+            ranked[place], place = ranked[place - 1], place - 1
+        ranked[place] = run
+    for rank in range(runs):
+        i64(slots)[ranked[rank]] = rank * RUN
+
+
+class Stripe(Struct):
+    """Its n-th run goes to the slot at `slots + n * step`. A piece's last stripe also has the spare rows."""
+
+    rows: int
+    order: int
+    slots: int
+    step: int
+    spare_slots: int
+
+
+@inlined
+def stripe_count(hand: Hand) -> int:
+    return max(1, ((hand.rows & -RUN) + STRIPE - 1) // STRIPE)
 
 
 @kernel
-def _permute_pieces(
-    lengths: NDArray[np.int64],
-    slots_in_turn: NDArray[np.int64],
-    key: np.uint64,
-    first_piece: int,
-    rows: NDArray[np.uint32],
-    run_slots: NDArray[np.int64],
-    spare_rows: NDArray[np.uint32],
-) -> None:
-    """List the runs stripe by stripe, the order in which they are cheapest to read."""
-    run = spare = 0
-    for piece, length in enumerate(lengths):
-        piece_key = child_key(key, np.uint64(2 * (first_piece + piece)))
-        runs, first_run = length // RUN, run
-        first_turns = _first_turns(max(1, -(-runs * RUN // STRIPE)), piece_key)
-        stripes = len(first_turns)
-        for stripe in range(stripes):
-            start = run * RUN
-            for turn in range(first_turns[stripe], runs, stripes):
-                run_slots[run] = slots_in_turn[first_run + turn]
-                run += 1
-            stop = run * RUN + (length % RUN if stripe == stripes - 1 else 0)
-            fill_permutation(rows[start:stop], child_key(piece_key, np.uint64(stripe)), start + spare)
-        for left_over in range(length % RUN):
-            spare_rows[spare] = rows[run * RUN + left_over]
-            spare += 1
+def next_stripe(deal: Deal, piece: int, number: int, stripe: Stripe) -> None:
+    """Move `stripe` on from the piece's stripe before."""
+    hand = Hand(deal.hands, piece)
+    stripes, runs = stripe_count(hand), hand.rows // RUN
+    first_turn, every, own = number * (STRIPE // RUN), 1, min(STRIPE // RUN, runs - number * (STRIPE // RUN))
+    if deal.shuffled:
+        first_turn, every = _first_turn(stripes, number, child_key(deal.key, 2 * piece)), stripes
+        own = (runs - first_turn + stripes - 1) // stripes
+    stripe.order = stripe.order + 2 * stripe.rows if number else hand.order
+    stripe.rows = own * RUN + (hand.rows % RUN if number == stripes - 1 else 0)
+    stripe.slots, stripe.step, stripe.spare_slots = (
+        hand.run_slots + 8 * first_turn,
+        8 * every,
+        hand.spare_slots,
+    )
 
 
-@kernel
-def _first_turns(stripes: int, key: np.uint64) -> NDArray[np.int64]:
+@inlined
+def _first_turn(stripes: int, stripe: int, key: int) -> int:
     """Steps of about the golden ratio spread any few turns evenly over the piece, even if it is sorted."""
-    step = (618 * stripes + 500) // 1000
-    while math.gcd(step, stripes) != 1:
+    step, divisor, inverse = (618 * stripes + 500) // 1000 - 1, 0, 0
+    while divisor != 1:  # Euclid's algorithm, which also finds the step's inverse.
         step += 1
-    turns = np.empty(stripes, np.int64)
-    for turn in range(stripes):
-        turns[(np.int64(key >> np.uint64(32)) + turn * step) % stripes] = turn
-    return turns
+        divisor, rest, inverse, other = stripes, step, 0, 1
+        while rest:
+            times = divisor // rest
+            divisor, rest, inverse, other = rest, divisor - times * rest, other, inverse - times * other
+    return (stripe - shift_right(key, 32)) % stripes * inverse % stripes
+
+
+@kernel
+def permute_piece(deal: Deal, piece: int, stripe: Stripe, scratch: int) -> None:
+    """`scratch` has `PERMUTING_BYTES`."""
+    for number in range(stripe_count(Hand(deal.hands, piece))):
+        next_stripe(deal, piece, number, stripe)
+        order, rows = u16(stripe.order), stripe.rows
+        if deal.shuffled:
+            fill_permutation(scratch, rows, child_key(child_key(deal.key, 2 * piece), number))
+            for place in range(rows):
+                order[place] = u32(scratch)[place]
+        else:
+            for place in range(rows):
+                order[place] = place
+
+
+@kernel
+def stripe_slots(stripe: Stripe, out: int) -> None:
+    """The slot of each of its rows, in their stored order."""
+    order, runs = u16(stripe.order), stripe.rows // RUN
+    for run in range(runs):
+        slot = i64(stripe.slots + run * stripe.step)[0]
+        for place in range(RUN):
+            i64(out)[order[run * RUN + place]] = slot + place
+    for spare in range(stripe.rows % RUN):
+        i64(out)[order[runs * RUN + spare]] = i64(stripe.spare_slots)[spare]
+
+
+@entry
+def _window_order(deal: Deal, stripe: Stripe, scratch: int, order: int) -> None:
+    lay_out(deal)
+    deal_slots(deal)
+    row = 0
+    for piece in range(deal.pieces):
+        permute_piece(deal, piece, stripe, scratch)
+        for number in range(stripe_count(Hand(deal.hands, piece))):
+            next_stripe(deal, piece, number, stripe)
+            stripe_slots(stripe, scratch)
+            for own in range(stripe.rows):
+                i64(order)[i64(scratch)[own]] = row + own
+            row += stripe.rows
+
+
+def window_order(window: Window, out: Ints | None = None) -> Ints:
+    """Both levels as one gather: for each slot, its row among the pieces laid end to end."""
+    order, dealing = np.empty(window.rows, np.int64) if out is None else out, Dealing(window)
+    _window_order(dealing.deal, Stripe.zeros(), np.empty(LONGEST_STRIPE + BLOCK, np.int64), order)
+    return order

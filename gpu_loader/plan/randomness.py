@@ -5,79 +5,86 @@ never changes the order.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpu_loader.native.compiling import kernel
+from gpu_loader.native.arrays import Ints
+from gpu_loader.native.intrinsics import shift_right, u32
+from gpu_loader.native.kernels import brief_entry, entry, inlined, kernel, signed
 
 _WORD = 2**64 - 1
-_ROUNDS = 6
+_GOLDEN, _MIX_1, _MIX_2 = map(signed, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 # Narrower halves would favour some orders of a short piece.
 _LEAST_BITS = 8
-_BLOCK = 2**_LEAST_BITS
+BLOCK = 2**_LEAST_BITS
 
 
-@kernel
-def child_key(key: np.uint64, number: np.uint64) -> np.uint64:
+@inlined
+def child_key(key: int, number: int) -> int:
     """The `number`-th output of SplitMix64 seeded with `key`."""
-    word = key + (number + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return word ^ (word >> np.uint64(31))
+    word = key + (number + 1) * _GOLDEN
+    word = (word ^ shift_right(word, 30)) * _MIX_1
+    word = (word ^ shift_right(word, 27)) * _MIX_2
+    return word ^ shift_right(word, 31)
 
 
-def derive_key(*parts: int) -> np.uint64:
+def derive_key(*parts: int) -> int:
     """One key from several integers. Each is mixed in before the next, so (1, 0) is not (0, 1)."""
-    key = np.uint64(0)
+    key = 0
     for part in parts:
-        key = np.uint64(child_key(key, np.uint64(part & _WORD)))
+        key = _child_key(signed(key), signed(part & _WORD)) & _WORD
     return key
 
 
-@kernel
-def _scramble(half: np.uint32, key: np.uint32, shift: np.uint32) -> np.uint32:
-    # The casts keep every step in 32 bits, which lets the compiler run eight at once.
-    word = np.uint32(np.uint32(half + key) * np.uint32(0x85EBCA6B))
-    word = np.uint32(np.uint32(word ^ (word >> np.uint32(15))) * np.uint32(0xC2B2AE35))
-    return np.uint32(word >> shift)
+@inlined
+def _scramble(half: int, key: int, shift: int) -> int:
+    # The masks keep every step in 32 bits, which lets the compiler run eight at once.
+    word = (half + key) * 0x85EBCA6B & 0xFFFFFFFF
+    return ((word ^ word >> 15) * 0xC2B2AE35 & 0xFFFFFFFF) >> (shift & 31)
 
 
 @kernel
-def fill_permutation(out: NDArray[np.uint32], key: np.uint64, base: int) -> None:
-    """Write `base` plus a permutation of `range(len(out))`.
+def fill_permutation(out: int, count: int, key: int) -> None:
+    """A permutation of `range(count)`, as uint32. `out` needs room for a `BLOCK` more.
 
-    A Feistel network permutes the next power of two, and the outputs below `len(out)` are kept in order.
+    A Feistel network permutes the next power of two, and the outputs below `count` are kept in order.
     """
-    count = len(out)
     bits = _LEAST_BITS
-    while (1 << bits) < count:
+    while 1 << bits < count:
         bits += 1
-    low_bits = np.uint32(bits // 2)
-    low_mask = np.uint32((1 << (bits // 2)) - 1)
-    to_low = np.uint32(32 - bits // 2)
-    to_high = np.uint32(32 - (bits - bits // 2))
-    keys = np.empty(_ROUNDS, np.uint32)
-    for turn in range(_ROUNDS):
-        keys[turn] = np.uint32(child_key(key, np.uint64(turn)) >> np.uint64(32))
-    block = np.empty(_BLOCK, np.uint32)
-    kept = np.uint64(0)
-    for first in range(0, 1 << bits, _BLOCK):
-        for at in range(_BLOCK):
-            word = np.uint32(first + at)
-            high, low = np.uint32(word >> low_bits), np.uint32(word & low_mask)
-            for turn in range(0, _ROUNDS, 2):
-                high = np.uint32(high ^ _scramble(low, keys[turn], to_high))
-                low = np.uint32(low ^ _scramble(high, keys[turn + 1], to_low))
-            block[at] = np.uint32(high << low_bits) | low
-        for at in range(_BLOCK):
-            if kept == np.uint64(count):
-                return
+    low_bits = bits >> 1 & 31
+    to_low, to_high = 32 - low_bits, 32 - bits + low_bits
+    k0, k1, k2 = child_key(key, 0) >> 32, child_key(key, 1) >> 32, child_key(key, 2) >> 32
+    k3, k4, k5 = child_key(key, 3) >> 32, child_key(key, 4) >> 32, child_key(key, 5) >> 32
+    kept = first = 0
+    while kept < count:
+        block = u32(out + 4 * kept)
+        for at in range(BLOCK):
+            word = first + at & 0xFFFFFFFF
+            high, low = word >> low_bits, word & (1 << low_bits) - 1
+            high ^= _scramble(low, k0, to_high)
+            low ^= _scramble(high, k1, to_low)
+            high ^= _scramble(low, k2, to_high)
+            low ^= _scramble(high, k3, to_low)
+            high ^= _scramble(low, k4, to_high)
+            block[at] = high << low_bits | low ^ _scramble(high, k5, to_low)
+        for at in range(BLOCK):
             # Stored always and kept by the count: a branch here would be mispredicted half the time.
-            out[kept] = block[at] + base
-            kept += np.uint64(block[at] < count)
+            value = u32(out)[kept] = block[at]
+            kept += value < count
+        first += BLOCK
 
 
-def seeded_order(count: int, *parts: int) -> NDArray[np.int64]:
+@entry
+def _fill_permutation(out: int, count: int, key: int) -> None:
+    fill_permutation(out, count, key)
+
+
+@brief_entry
+def _child_key(key: int, number: int) -> int:
+    return child_key(key, number)
+
+
+def seeded_order(count: int, *parts: int) -> Ints:
     """A permutation of `range(count)` that depends on `parts` alone."""
-    order = np.empty(count, np.uint32)
-    fill_permutation(order, derive_key(*parts), 0)
-    return order.astype(np.int64)
+    order = np.empty(count + BLOCK, np.uint32)
+    _fill_permutation(order, count, signed(derive_key(*parts)))
+    return order[:count].astype(np.int64)

@@ -1,7 +1,6 @@
 """Calls that wait on a network. Their threads are daemons, so a stalled one cannot keep the process alive."""
 
 import atexit
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,13 +10,13 @@ from functools import partial
 import pyarrow.fs
 
 from gpu_loader.storage.store import R, T
-from gpu_loader.threads import Task, ThreadPool, own_pool_closed
+from gpu_loader.threads import Latch, Task, ThreadPool, own_pool_closed
 
 _POLL_SECONDS = 0.1
 _EXIT_GRACE_SECONDS = 1.0
 
 _calls: set[object] = set()
-_exiting = threading.Event()
+_exiting = Latch()
 
 
 def network_threads(size: int) -> ThreadPool:
@@ -64,7 +63,7 @@ def pause(seconds: float) -> None:
         raise CancelledError
 
 
-def wait_for(done: threading.Event, closed: threading.Event, seconds: float = float("inf")) -> bool:
+def wait_for(done: Latch, closed: Latch, seconds: float = float("inf")) -> bool:
     """Whether `done` was set in time. Raises if `closed` is set first, or Python exits."""
     deadline = time.monotonic() + seconds
     while not closed.is_set() and not _exiting.is_set():

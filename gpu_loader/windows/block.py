@@ -1,6 +1,6 @@
 """Rows held column by column: a window, or some of it. Plain torch, the same on every device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,8 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from gpu_loader.columns.convert import Unpadded
 
 
 def torch_dtype(name: str) -> torch.dtype:
@@ -34,8 +36,24 @@ class Ragged:
 
 
 @dataclass(frozen=True)
+class LateLists:
+    """Lists that are padded only a few batches at a time, since their padding may be most of their size."""
+
+    lists: Unpadded
+    pad: Callable[[Unpadded], Tensor]
+
+    def slice(self, start: int, stop: int) -> "LateLists":
+        values, starts, lengths = self.lists
+        return LateLists(Unpadded(values, starts[start:stop], lengths[start:stop]), self.pad)
+
+
+def padded(part: Any) -> Any:
+    return part.pad(part.lists) if isinstance(part, LateLists) else part
+
+
+@dataclass(frozen=True)
 class Block:
-    """A tensor, a `Ragged` or, for a raw column, a pyarrow chunked array, by the name of its part."""
+    """A tensor, a `Ragged`, `LateLists` or, for a raw column, a pyarrow chunked array, by name."""
 
     rows: int
     parts: Mapping[str, Any]
@@ -44,15 +62,18 @@ class Block:
         if stop - start == self.rows:
             return self
         parts = {
-            name: part.slice(start, stop) if isinstance(part, Ragged) else part[start:stop]
+            name: part.slice(start, stop) if isinstance(part, _SLICED) else part[start:stop]
             for name, part in self.parts.items()
         }
         return Block(stop - start, parts)
 
 
+_SLICED = (Ragged, LateLists)
+
+
 def concat(blocks: Sequence[Block]) -> Block:
     """The rows end to end, in new memory."""
-    parts = {name: _concat([block.parts[name] for block in blocks]) for name in blocks[0].parts}
+    parts = {name: _concat([padded(block.parts[name]) for block in blocks]) for name in blocks[0].parts}
     return Block(sum(block.rows for block in blocks), parts)
 
 

@@ -44,9 +44,8 @@ def check(seed, folder, file_rows, group_rows, batch_size, buffers):
 
 # The last two have lists of the null type, shuffled raw and filtered beside a string view.
 @pytest.mark.parametrize("seed", sorted({*range(SEEDS), 367, 422}))
-def test_small_row_groups(seed, tmp_path, request):
-    if seed % 2:
-        request.getfixturevalue("direct")
+@pytest.mark.usefixtures("decoder")
+def test_small_row_groups(seed, tmp_path):
     rng = random.Random(f"sizes {seed}")
     file_rows = [rng.randint(30, 150), *(rng.choice([1, 9, 70]) for _ in range(rng.randint(0, 2)))]
     check(

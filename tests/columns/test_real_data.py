@@ -46,17 +46,11 @@ def test_folder(real_data, name, ranks):
 
 @pytest.mark.parametrize("ranks", [1, 3])
 @pytest.mark.parametrize("name", FORMAT_TESTS.split())
+@pytest.mark.usefixtures("decoder")
 def test_format_test_file(real_data, name, ranks):
     path = real_data / f"parquet-testing/{name}.parquet"
     table = pq.ParquetFile(path).read()
     assert_matches(path, table, ranks=ranks, pad_last=len(table) < ranks)
-
-
-def test_format_test_files_through_the_direct_decoder(real_data, direct):
-    for name in FORMAT_TESTS.split():
-        path = real_data / f"parquet-testing/{name}.parquet"
-        assert_matches(path, pq.ParquetFile(path).read())
-    assert len(direct) > 10
 
 
 def test_a_file_with_no_usable_column_says_so(real_data):

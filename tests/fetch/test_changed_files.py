@@ -71,10 +71,10 @@ def test_a_request_holds_a_descriptor_only_while_open(path):
     fetcher, process = Catalog.scan(path).fetcher(), psutil.Process()
     request = fetcher.request(0, [0], [0])
     with request.open() as first, request.open() as second:
-        assert first.metadata is second.metadata
+        assert first.footer is second.footer
         assert str(path) in [file.path for file in process.open_files()]
     assert str(path) not in [file.path for file in process.open_files()]
-    assert request.nbytes == first.metadata.row_group(0).column(0).total_compressed_size
+    assert request.nbytes == first.footer.metadata.row_group(0).column(0).total_compressed_size
     fetcher.close()
     with pytest.raises(FileError, match="closed"), request.open():
         pass

@@ -4,13 +4,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from gpu_loader.parquet.checksums import find_damage
-from gpu_loader.parquet.opening import Opened
+from gpu_loader.parquet.metadata import FooterParser
 
 
 def damage(content):
     metadata = pq.read_metadata(pa.BufferReader(content))
-    opened = Opened("file", metadata, pa.BufferReader(content), None, None)
-    return find_damage(opened, range(metadata.num_row_groups), range(metadata.num_columns))
+    footer = FooterParser().parse(content[-metadata.serialized_size - 8 :], "file")
+    return find_damage(
+        footer, pa.BufferReader(content), range(metadata.num_row_groups), range(metadata.num_columns)
+    )
 
 
 def arrow_refuses(content):

@@ -144,7 +144,7 @@ def test_bytes_and_threads_go_without_the_garbage_collector(bucket, clicks):
     try:
         request = fetcher.request(0, [0, 1], [0, 3])
         with request.open() as opened:
-            assert opened.buffer.size == opened.source.size()
+            assert request.locate().buffer.size == opened.source.size()
         memory = weakref.ref(request._bytes)
         del request, opened
         until(lambda: memory() is None)

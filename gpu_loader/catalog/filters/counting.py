@@ -12,7 +12,7 @@ from gpu_loader.catalog.filters.pruning import Matches, judge_folders, judge_gro
 from gpu_loader.catalog.filters.selection import STREAM_ROWS, Selector, Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.errors import LoaderWarning
-from gpu_loader.fetch import Fetcher, open_fetcher
+from gpu_loader.fetch import Fetcher, FooterCache, open_fetcher
 from gpu_loader.native.arrays import Ints
 from gpu_loader.world import World
 from gpu_loader.world.rank_group import RankGroup
@@ -42,7 +42,7 @@ def count_matches(
 
     def count_share() -> bytes:
         mine = undecided[owners == ranks.rank]
-        with contextlib.closing(open_fetcher(data_set.files, footers)) as fetcher:
+        with contextlib.closing(open_fetcher(data_set.files, FooterCache(), footers)) as fetcher:
             counter = _Counter(data_set, groups, selector, fetcher, counts, alone=ranks.group is None)
             counter.run(np.unique(groups.file[mine]).tolist(), progress)
         return bytes(counts[mine].astype("<i8").data)
@@ -77,10 +77,13 @@ class _Counter:
     def _prune(self, file: int) -> Ints:
         """Settle what the statistics can, and return the entries that are left."""
         entries, test = np.array(self._groups.of_file(file)), self._selector.filters[-1]
-        locations = [self._data_set.locate(file, leaf.name) for _, leaf in test.inputs]
         indices = self._groups.index[entries].tolist()
         verdicts = judge_groups(
-            test, self._fetcher.metadata(file), indices, locations, self._selector.keys(file)
+            test,
+            self._fetcher.footer(file),
+            self._data_set.file_schema(file),
+            indices,
+            self._selector.keys(file),
         )
         whole = entries[verdicts == Matches.ALL]
         self._counts[whole] = self._groups.rows[whole]

@@ -8,17 +8,20 @@ import numpy as np
 from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.selection import STREAM_ROWS, Selector, Stage
 from gpu_loader.catalog.groups import RowGroups
-from gpu_loader.fetch import ChunkRequest, open_fetcher
+from gpu_loader.fetch import ChunkRequest, FooterCache, open_fetcher
 from gpu_loader.native.arrays import Mask
+from gpu_loader.parquet.metadata import Footer
 from gpu_loader.storage.remote import RemoteStore
 
 
 class FilteringFetcher:
     """Reads for one pass. Safe to use from many threads."""
 
-    def __init__(self, data_set: DataSet, groups: RowGroups, stages: Sequence[Stage]) -> None:
+    def __init__(
+        self, data_set: DataSet, groups: RowGroups, stages: Sequence[Stage], footers: FooterCache
+    ) -> None:
         self._data_set, self._groups = data_set, groups
-        self._fetcher = open_fetcher(data_set.files, {})
+        self._fetcher = open_fetcher(data_set.files, footers, {})
         self._selector = Selector(data_set, stages)
         self._prefetch_filters = bool(stages) and isinstance(data_set.store, RemoteStore)
         self._with_filter_columns: WeakValueDictionary[tuple[int, int], ChunkRequest] = WeakValueDictionary()
@@ -30,7 +33,6 @@ class FilteringFetcher:
 
         With `stream`, nothing is fetched until it is read: for row groups too large to hold.
         """
-        file, groups, columns = int(file), list(map(int, groups)), list(map(int, columns))
         if (
             stream
             or not self._prefetch_filters
@@ -43,6 +45,9 @@ class FilteringFetcher:
         for group in groups:
             self._with_filter_columns[file, group] = request
         return request
+
+    def footer(self, file: int) -> Footer:
+        return self._fetcher.footer(file)
 
     def match(self, file: int, group: int) -> Mask:
         """Which of a row group's stored rows pass the catalog's filters."""

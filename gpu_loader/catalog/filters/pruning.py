@@ -1,7 +1,6 @@
 """Settle a filter for whole directories and row groups, without reading their rows."""
 
 import itertools
-import json
 import math
 from collections.abc import Sequence
 from enum import IntEnum
@@ -12,17 +11,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from gpu_loader.catalog.filters.expression import Filter
-from gpu_loader.catalog.schema.file_schema import Location
+from gpu_loader.catalog.schema.file_schema import FileSchema
 from gpu_loader.native.arrays import Ints
+from gpu_loader.parquet.metadata import Footer
+from gpu_loader.parquet.statistics import chunk_bounds
 from gpu_loader.sources.hive import Partitions
 
 # Things that could be true of a row. Each row fits at least one of them.
 _Cases = list[pc.Expression]
 _MAX_CASES = 32
-_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
 class Matches(IntEnum):
@@ -44,25 +43,22 @@ def judge_folders(test: Filter, partitions: Partitions) -> Ints:
 
 
 def judge_groups(
-    test: Filter,
-    metadata: Any,
-    groups: Sequence[int],
-    locations: Sequence[Location | None],
-    keys: dict[str, pa.Scalar],
+    test: Filter, footer: Footer, schema: FileSchema, groups: Sequence[int], keys: dict[str, pa.Scalar]
 ) -> Ints:
-    """A verdict for each of a file's row groups. `locations` are those of the filter's inputs."""
-    schema = pq.ParquetSchema(metadata)
+    """A verdict for each of a file's row groups."""
     facts: list[list[_Cases]] = [[] for _ in groups]
-    for (path, leaf), location in zip(test.inputs, locations, strict=True):
+    for path, leaf in test.inputs:
         if leaf.nesting != "scalar":
             continue
-        field = pc.field(*path)
+        field, location = pc.field(*path), None if leaf.partition else schema.locations.get(leaf.name)
         for known, index in zip(facts, groups, strict=True):
             if location is None:
                 known.append([_is(field, keys.get(leaf.name, pa.scalar(None)))])
                 continue
-            chunk = metadata.row_group(index).column(location.column)
-            if cases := _from_statistics(field, chunk, schema.column(location.column), leaf.value_type):
+            bounds = chunk_bounds(footer, index, location.column, schema.types[leaf.name])
+            if cases := _from_statistics(
+                field, footer.chunk(index, location.column), bounds, leaf.value_type
+            ):
                 known.append(cases)
     return _judge(test, facts)
 
@@ -71,39 +67,22 @@ def _is(field: pc.Expression, value: pa.Scalar) -> pc.Expression:
     return field == value if value.is_valid else field.is_null()
 
 
-def _from_statistics(field: pc.Expression, chunk: Any, column: Any, kind: pa.DataType) -> _Cases:
-    statistics = chunk.statistics
-    if statistics is None:
+def _from_statistics(field: pc.Expression, chunk: Any, bounds: pa.Array | None, kind: pa.DataType) -> _Cases:
+    if chunk["nulls"] == chunk["levels"]:
+        return [field.is_null()] if bounds is None else []
+    if bounds is None or pa.types.is_decimal(kind) or chunk["nulls"] > chunk["levels"]:
         return []
-    if statistics.null_count == chunk.num_values:
-        return [field.is_null()]
-    try:
-        bounds = _bounds(statistics, column, kind) if statistics.has_min_max else None
-    except (pa.ArrowException, ValueError, OverflowError):  # Such as a string cut inside a character.
-        bounds = None
-    if bounds is None:
-        return []
-    low, high = bounds
     if pa.types.is_floating(kind):
         # The bounds leave NaN out, and do not tell the two zeros apart.
+        low, high = pa.array([bounds[0].as_py() or -1e-30, bounds[1].as_py() or 1e-30], kind)
         cases = [(field >= low) & (field <= high), field == pa.scalar(math.nan, kind)]
     else:
+        try:
+            low, high = bounds.cast(kind)
+        except pa.ArrowException:  # The rows will tell.
+            return []
         cases = [field == low if low == high else (field >= low) & (field <= high)]
-    return cases if statistics.null_count == 0 else [*cases, field.is_null()]
-
-
-def _bounds(statistics: Any, column: Any, kind: pa.DataType) -> pa.Array | None:
-    types, raw = pa.types, [statistics.min_raw, statistics.max_raw]
-    if types.is_integer(kind) or types.is_boolean(kind) or types.is_date(kind):
-        return pa.array([statistics.min, statistics.max], kind)
-    if column.physical_type in ("FLOAT", "DOUBLE") and not any(map(math.isnan, raw)):
-        return pa.array([raw[0] or -1e-30, raw[1] or 1e-30], kind)
-    if types.is_string(kind) or (types.is_binary(kind) and column.physical_type == "BYTE_ARRAY"):
-        return pa.array(raw, pa.binary()).cast(kind)
-    if types.is_timestamp(kind) and column.logical_type.type == "TIMESTAMP":
-        unit = _UNITS[json.loads(column.logical_type.to_json())["timeUnit"]]
-        return pa.array(raw, pa.timestamp(unit, kind.tz)).cast(kind)
-    return None
+    return cases if chunk["nulls"] == 0 else [*cases, field.is_null()]
 
 
 def _judge(test: Filter, facts: Sequence[Sequence[_Cases]]) -> Ints:

@@ -11,8 +11,9 @@ from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.expression import Filter
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.errors import FileError
+from gpu_loader.fetch import Opened
 from gpu_loader.native.arrays import Mask
-from gpu_loader.parquet.opening import Opened, open_reader
+from gpu_loader.parquet.opening import open_reader
 
 # The filter's columns of a larger row group are fetched bit by bit.
 STREAM_ROWS = 2**22
@@ -55,7 +56,9 @@ class Selector:
         try:
             passes = self._evaluate(opened, file, group)
         except (pa.ArrowException, OSError) as error:
-            raise FileError(f"cannot apply filters to row group {group} of {opened.path}: {error}") from None
+            raise FileError(
+                f"cannot apply filters to row group {group} of {opened.footer.shown}: {error}"
+            ) from None
         mask = np.ones_like(passes[0])
         for stage, passing in zip(self._stages, passes, strict=True):
             if cut := stage.cuts.get((file, group)):
@@ -65,8 +68,8 @@ class Selector:
         return mask
 
     def _evaluate(self, opened: Opened, file: int, group: int) -> list[Mask]:
-        reader = open_reader(opened.source, opened.metadata, stream=True)
-        stored, keys, done = opened.metadata.row_group(group).num_rows, self.keys(file), 0
+        reader = open_reader(opened.source, opened.footer.metadata, stream=True)
+        stored, keys, done = int(opened.footer.groups["rows"][group]), self.keys(file), 0
         passes = [np.empty(stored, bool) for _ in self.filters]
         for batch in reader.iter_batches(_BATCH_ROWS, [group], self.columns(file), use_threads=False):
             rows = batch.num_rows

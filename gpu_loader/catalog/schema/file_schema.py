@@ -64,6 +64,10 @@ class FileSchema:
         """The leaves that have values to read."""
         return {stored.name: stored.location for stored in self.leaves if not stored.shape.is_null}
 
+    @cached_property
+    def types(self) -> dict[str, pa.DataType]:
+        return {stored.name: stored.shape.value_type for stored in self.leaves}
+
     @classmethod
     def of(cls, arrow_schema: pa.Schema, parquet_schema: Any, shown: str) -> "FileSchema":
         if len(parquet_schema) > MAX_COLUMNS:
@@ -80,6 +84,7 @@ class FileSchema:
                 )
             for path, kind in _flatten((field.name,), field.type):
                 stored = parquet_schema.column(column)
+                stored.path  # noqa: B018 (Raises unless it is UTF-8.)
                 # pyarrow gives an interval as plain bytes, which would be hashed.
                 interval = stored.converted_type == "INTERVAL"
                 shape = Shape(pa.null(), unsupported="an interval") if interval else _shape(kind)

@@ -1,6 +1,7 @@
 """The loader's share of the limit on each shape: three shuffled epochs, against decoding them and no more."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ import pyarrow.parquet as pq
 import torch
 
 from gpu_loader.cli.bench.shapes import SHAPES
+from gpu_loader.errors import LoaderWarning
 from gpu_loader.loader import Loader
 from gpu_loader.world import World
 from gpu_loader.world.devices import default_threads
@@ -45,7 +47,8 @@ def shape_loader(name: str, folder: Path, **options: Any) -> Loader:
         "shuffle": True,
         "shuffle_buffer": BUFFER,
     }
-    return Loader(folder, 0, 1, **{**usual, **options})
+    with warnings.catch_warnings(action="ignore", category=LoaderWarning):  # Of large row groups.
+        return Loader(folder, 0, 1, **{**usual, **options})
 
 
 def run_loader(name: str, folder: Path, options: dict[str, Any], epochs: int) -> None:
@@ -64,7 +67,7 @@ def measure_shape(name: str, folder: Path, repeats: int, **options: Any) -> Shap
     ours(1)  # Fills the page cache, and loads the kernels.
     first = {decoder: seconds_of(run, 1) for decoder, run in decoders.items()}
     close = [decoder for decoder in decoders if first[decoder] <= _OUT_OF_THE_RACE * min(first.values())]
-    runs = {"": ours, **{decoder: decoders[decoder] for decoder in close}}
+    runs: dict[str, Run] = {"": ours, **{decoder: decoders[decoder] for decoder in close}}
     rounds = [{each: seconds_of(run, EPOCHS) for each, run in runs.items()} for _ in range(repeats)]
     seconds = {each: median(one[each] for one in rounds) for each in runs}
     best, rows = min(close, key=seconds.__getitem__), sum(pq.read_metadata(file).num_rows for file in files)

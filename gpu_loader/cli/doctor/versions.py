@@ -10,7 +10,7 @@ from gpu_loader import __version__
 _DISTRIBUTIONS = {
     "pyarrow": ("pyarrow",),
     "numpy": ("numpy",),
-    "numba": ("numba",),
+    "llvmlite": ("llvmlite",),
     "mpi4py": ("mpi4py",),
     "pylibcudf": ("pylibcudf-cu13", "pylibcudf-cu12", "pylibcudf"),
     "CuPy": ("cupy-cuda13x", "cupy-cuda12x", "cupy"),

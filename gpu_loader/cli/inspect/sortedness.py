@@ -1,6 +1,5 @@
 """Find the columns that a data set is sorted by, from the statistics of some of its row groups."""
 
-import json
 from bisect import bisect_right
 from contextlib import closing
 from typing import Any
@@ -9,6 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_loader.catalog import Catalog, Leaf
+from gpu_loader.columns.dtypes import NANOSECONDS, time_unit
+from gpu_loader.parquet.metadata import Footer
+from gpu_loader.parquet.statistics import chunk_bounds
 
 Bounds = tuple[Any, Any]
 
@@ -17,7 +19,6 @@ _SAMPLED_GROUPS = 64
 _PAIRS_APART = 0.05
 # Smaller row groups lie apart by chance.
 _LEAST_ROWS = 20
-_NANOSECONDS = {"milliseconds": 10**6, "microseconds": 10**3}
 
 
 def sorted_columns(catalog: Catalog) -> list[str]:
@@ -33,32 +34,25 @@ def sorted_columns(catalog: Catalog) -> list[str]:
     found: dict[str, list[Bounds]] = {leaf.name: [] for leaf in leaves}
     with closing(catalog.fetcher()) as fetcher:
         for file, index in zip(groups.file[sample].tolist(), groups.index[sample].tolist(), strict=True):
-            with fetcher.request(file, [index], []).open() as opened:
-                group = opened.metadata.row_group(index)
-                for leaf in leaves:
-                    if bounds := _bounds(catalog, file, group, leaf):
-                        found[leaf.name].append(bounds)
+            for leaf in leaves:
+                if bounds := _bounds(catalog, fetcher.footer(file), file, index, leaf):
+                    found[leaf.name].append(bounds)
     return [name for name, bounds in found.items() if _share_apart(bounds) >= _PAIRS_APART]
 
 
-def _bounds(catalog: Catalog, file: int, group: Any, leaf: Leaf) -> Bounds | None:
+def _bounds(catalog: Catalog, footer: Footer, file: int, group: int, leaf: Leaf) -> Bounds | None:
     if leaf.partition:
         value = catalog.partition_value(file, leaf.name).as_py()
         return None if value is None else (value, value)
     place = catalog.locate(file, leaf.name)
-    statistics = None if place is None else group.column(place.column).statistics
-    if statistics is None or not statistics.has_min_max:
+    bounds = place and chunk_bounds(footer, group, place.column, catalog.file_schema(file).types[leaf.name])
+    if bounds is None:
         return None
-    kind = leaf.value_type
-    if pa.types.is_temporal(kind):
-        scale = _NANOSECONDS.get(json.loads(statistics.logical_type.to_json()).get("timeUnit"), 1)
-        return statistics.min_raw * scale, statistics.max_raw * scale
-    # pyarrow gives a half float as its bytes, which do not sort.
-    if statistics.logical_type.type == "FLOAT16":
-        return None
-    if kind in (pa.string(), pa.binary()):
-        return statistics.min_raw, statistics.max_raw
-    return (statistics.min, statistics.max) if statistics.min <= statistics.max else None
+    if pa.types.is_temporal(kind := bounds.type):
+        low, high = bounds.view(pa.int32() if kind.bit_width == 32 else pa.int64()).to_pylist()
+        return low * NANOSECONDS[time_unit(kind)], high * NANOSECONDS[time_unit(kind)]
+    low, high = (bounds.cast(pa.binary()) if kind == pa.string() else bounds).to_pylist()
+    return low, high
 
 
 def _share_apart(bounds: list[Bounds]) -> float:

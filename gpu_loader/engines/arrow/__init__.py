@@ -1,5 +1,5 @@
 """The engine that decodes on the CPU."""
 
-from gpu_loader.engines.arrow.filling import ArrowEngine
+from gpu_loader.engines.arrow.engine import ArrowEngine, ArrowMemory
 
-__all__ = ["ArrowEngine"]
+__all__ = ["ArrowEngine", "ArrowMemory"]

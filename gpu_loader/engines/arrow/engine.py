@@ -1,135 +1,243 @@
-"""Decode spans on the CPU, from any number of threads."""
+"""The engine that decodes on the CPU.
 
-from collections.abc import Iterator, Sequence
+One native call in each thread takes a window's column chunks from bytes to their slots. pyarrow then reads
+the chunks that the kernels have declined.
+"""
+
+import os
+from collections import deque
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
-import pyarrow as pa
+import numpy as np
 
-from gpu_loader.catalog import Location
-from gpu_loader.columns.convert import Decoded
-from gpu_loader.columns.layout import BoundColumn
-from gpu_loader.engines.arrow.chunks import RowGroup, StoredColumns, decodes_directly
-from gpu_loader.engines.arrow.coded import Coded
-from gpu_loader.engines.arrow.int96 import checked_int96
-from gpu_loader.engines.arrow.tables import Cursor, leaf_chunks, read_table
-from gpu_loader.engines.arrow.values import flatten
-from gpu_loader.engines.protocol import PassContext
+from gpu_loader.catalog import Catalog
+from gpu_loader.columns.convert import Lists, Unpadded
+from gpu_loader.columns.layout import BatchLayout, BoundColumn
+from gpu_loader.engines.arrow.fallback import Fallback
+from gpu_loader.engines.arrow.jobs import ZEROED, PieceJob, WindowJob
+from gpu_loader.engines.arrow.leftovers import Leftovers
+from gpu_loader.engines.arrow.scratch import ColumnCursors, ThreadScratch
+from gpu_loader.engines.arrow.sources import SourceTables
+from gpu_loader.engines.arrow.targets import Placed, Targets
+from gpu_loader.engines.arrow.tasks import LEAST_TASK_BYTES, NO_MEMORY, NativeTask, plan_tasks, run_tasks
+from gpu_loader.engines.protocol import Allocate, DecodedWindow, PassContext
 from gpu_loader.engines.reads import ReadPlanner, RowRead
-from gpu_loader.plan.windows import Piece
+from gpu_loader.native.kernels import address_of, preload
+from gpu_loader.native.lists import join_lists
+from gpu_loader.parquet.pages import CONTRADICTED, DECLINED
+from gpu_loader.plan.dealing import Dealing
+from gpu_loader.plan.windows import Window
+from gpu_loader.threads import Task
 
-# Below this, one call into pyarrow for many columns is quicker than several of ours for each.
-DIRECT_ROWS = 2**15
+# Less work than this is done sooner than a second thread wakes.
+_BYTES_PER_THREAD = 2**21
+# A window that the cache can hold should stay there for the caller.
+_CACHED_BYTES = 2**22
 
-Cursors = dict[tuple[tuple[BoundColumn, ...], tuple[int, ...], str], Cursor]
+
+class ArrowMemory:
+    """What the engines of one layout keep from pass to pass."""
+
+    def __init__(self, catalog: Catalog, layout: BatchLayout) -> None:
+        self.sources, self.targets = (
+            SourceTables(catalog, layout.columns),
+            Targets(layout, catalog.stored_rows),
+        )
+        self.idle_scratch: deque[ThreadScratch] = deque()
 
 
-class ArrowReader:
-    """Reads one share's pieces with pyarrow."""
+class ArrowEngine:
+    """Windows come from `allocate`. Where that differs from `temporary`, lists are always joined into it."""
 
-    def __init__(self, context: PassContext, columns: Sequence[BoundColumn]) -> None:
-        self.catalog = context.catalog
-        self.cursors: Cursors = {}
-        self.direct, self.stored_columns = frozenset(filter(decodes_directly, columns)), StoredColumns()
-        self._reads = ReadPlanner(context, columns)
+    def __init__(
+        self, context: PassContext, memory: ArrowMemory, allocate: Allocate, temporary: Allocate
+    ) -> None:
+        preload(run_tasks)
+        if memory.targets.heaps:
+            preload(join_lists)
+        self.context, self.memory, self.allocate, self.temporary = context, memory, allocate, temporary
+        self.fallback = Fallback(context)
+        self.last_sliced: Task[DecodedWindow] | None = None
+        self._reads = ReadPlanner(context, context.layout.columns)
 
-    def open(self, pieces: Sequence[Piece]) -> "ArrowRun":
-        return ArrowRun(self, self._reads.plan(pieces))
+    def open(self, window: Window) -> "ArrowDecoding":
+        return ArrowDecoding(self, window, self._reads.plan(window.pieces))
 
     def close(self) -> None:
-        while self.cursors:
-            self.cursors.popitem()[1].close()
+        self.last_sliced = None
+        self.fallback.close()
 
 
-class ArrowRun:
-    def __init__(self, engine: ArrowReader, reads: Sequence[RowRead]) -> None:
-        self._catalog, self._cursors, self._direct = engine.catalog, engine.cursors, engine.direct
-        self._stored_columns, self.reads, self._touched = engine.stored_columns, reads, False
+class ArrowDecoding:
+    def __init__(self, engine: ArrowEngine, window: Window, reads: Sequence[RowRead]) -> None:
+        self._engine, self._window, self._reads = engine, window, reads
+        self._threads, self._columns = engine.context.threads, engine.context.layout.columns
+        self._targets = engine.memory.targets
+        # All that the kernels are given the address of.
+        self._held: list[Any] = []
 
-    @property
-    def streamed(self) -> bool:
-        return self.reads[0].streamed
-
-    @property
-    def nbytes(self) -> int:
-        return sum(read.nbytes for read in self.reads) if self._touched else 0
-
-    def decode(self, columns: Sequence[BoundColumn]) -> list[Decoded]:
-        return [
-            found.expand() if isinstance(found, Coded) else found for found in self.decode_lazily(columns)
+    def submit(self) -> Task[DecodedWindow]:
+        engine = self._engine
+        before: list[Task[Any] | None] = [
+            self._threads.submit(read.selection) for read in self._reads if read.filtered
         ]
+        if not any(read.sliced for read in self._reads):
+            return self._threads.submit(self._start, before)
+        # A row group's slices share their cursors, so they take turns.
+        earlier, needs_cursors = (
+            engine.last_sliced,
+            self._targets.has_lists or any(read.vast for read in self._reads),
+        )
+        engine.last_sliced = self._threads.submit(
+            partial(self._start, earlier), [*before, earlier if needs_cursors else None]
+        )
+        return engine.last_sliced
 
-    def decode_lazily(self, columns: Sequence[BoundColumn]) -> Iterator[Decoded | Coded]:
-        """As `decode`, but one at a time, and as codes where the pages can be read directly."""
-        read, source = self.reads[0], self.reads[0].source
-        places = {}
-        if (
-            len(self.reads) == len(source.groups) == 1
-            and source.stored_rows >= DIRECT_ROWS
-            and not read.streamed
-        ):
-            places = {f: place for f in columns if f in self._direct and (place := self._locate(read, f))}
-        if not places:
-            yield from self._with_pyarrow(columns)
-            return
-        self._touched = True
-        others = iter(self._with_pyarrow([column for column in columns if column not in places]))
-        with source.open() as opened:
-            group = RowGroup(opened, source.in_file[0], self._stored_columns)
-            for column in columns:
-                if column not in places:
-                    yield next(others)
-                elif (coded := group.decode(column, places[column])) is None:
-                    yield self._with_pyarrow([column])[0]
-                else:
-                    yield coded if read.whole else coded.select(read.selection(), column.leaf.width)
+    def _start(self, earlier: Task[DecodedWindow] | None = None) -> DecodedWindow | Task[DecodedWindow]:
+        work = self._describe()
+        runners = min(self._threads.size, 1 + work // _BYTES_PER_THREAD)
+        others = [self._threads.submit(self._run) for _ in range(runners - 1)]
+        self._run()
+        if all(task is None or task.succeeded for task in (*others, earlier)):
+            return self._review()
+        return self._threads.submit(self._review, [*others, earlier])
 
-    def _locate(self, read: RowRead, column: BoundColumn) -> Location | None:
-        return self._catalog.locate(read.source.file, column.leaf.name) if column.origin == "file" else None
+    def _describe(self) -> int:
+        """Tell the kernels about the window, and make its arrays. Gives the bytes of the work."""
+        engine, targets, rows = self._engine, self._targets, self._window.rows
+        pieces = PieceJob.table([job for read in self._reads for job in self._piece_jobs(read)])
+        dealing, window_bytes = Dealing(self._window), rows * targets.row_bytes
+        self._outcomes = np.zeros((len(pieces), len(self._columns)), np.uint8)
+        self._heap_starts = np.zeros((len(targets.heaps), len(pieces) + 1), np.int64)
+        most_tasks = (
+            1 + len(pieces) * (1 + len(self._columns) + targets.stacks) + window_bytes // LEAST_TASK_BYTES
+        )
+        tasks = np.empty(most_tasks, NativeTask.dtype)
+        self._job = WindowJob.table(
+            [
+                WindowJob.row(
+                    deal=address_of(dealing.deal),
+                    pieces=address_of(pieces),
+                    piece_count=len(pieces),
+                    targets=address_of(targets.table),
+                    columns=len(self._columns),
+                    outcomes=address_of(self._outcomes),
+                    heap_starts=address_of(self._heap_starts),
+                    tasks=address_of(tasks),
+                    closed=address_of(self._threads.closed_word),
+                    past_cache=window_bytes > _CACHED_BYTES,
+                )
+            ]
+        )
+        work = plan_tasks(self._job, self._threads.size)
+        self._arrays: dict[str, Any] = targets.allocate(
+            rows, self._heap_starts[:, -1], engine.allocate, engine.temporary
+        )
+        addresses = np.array([0, *map(address_of, self._arrays.values())], np.int64)
+        self._job["addresses"] = address_of(addresses)
+        self._held += [pieces, dealing, tasks, addresses]
+        return work
 
-    def _with_pyarrow(self, columns: Sequence[BoundColumn]) -> list[Decoded]:
-        by_read = [self._chunks(read, columns) for read in self.reads]
-        decoded, seen = [], set()
-        for at, column in enumerate(columns):
-            chunks = [chunk for chosen in by_read for chunk in chosen[at]]
-            if column.leaf.name in seen:
-                # Two outputs of one column must not share memory, since the caller may change either.
-                chunks = [pa.concat_arrays([chunk]) for chunk in chunks]
-            seen.add(column.leaf.name)
-            decoded.append(flatten(column, chunks))
-        return decoded
+    def _piece_jobs(self, read: RowRead) -> list[tuple[int, ...]]:
+        source, tables = read.source, self._engine.memory.sources
+        footer, path, buffer = source.request.locate()
+        name = None if path is None else np.frombuffer(os.fsencode(path) + b"\0", np.uint8)
+        sources, constants = tables.sources(source.file, footer.schema), tables.constants(source.file)
+        if read.sliced and source.cursors is None:
+            source.cursors = ColumnCursors(len(self._columns))
+        self._held += [footer, name, buffer, sources, constants]
+        where = (
+            address_of(name),
+            buffer.address if buffer else 0,
+            source.file_size,
+            footer.has_wrong_v2_headers,
+        )
+        chunks, firsts = address_of(footer.chunks), footer.groups["first_chunk"]
+        given, cursors = (
+            (address_of(sources), address_of(constants)),
+            address_of(source.cursors and source.cursors.records),
+        )
+        jobs: list[tuple[int, ...]] = []
+        for index, stored, first_row in zip(source.in_file, source.rows, source.first_rows, strict=True):
+            kept = None if read.whole else read.selection()
+            rows = (kept.start, kept.stop, address_of(kept.mask)) if kept else (0, stored, 0)
+            own = chunks + footer.chunks.itemsize * int(firsts[index])
+            jobs.append((*where, own, *given, stored, first_row, *rows, cursors, read.vast, 0, 0))
+        return jobs
 
-    def _chunks(self, read: RowRead, columns: Sequence[BoundColumn]) -> list[list[pa.Array]]:
-        file = read.source.file
-        places = [self._locate(read, column) for column in columns]
-        table = self._table(read, columns, [place for place in places if place], "us")
-        chosen = []
-        for column, place in zip(columns, places, strict=True):
-            if place:
-                chunks = leaf_chunks(table, place.path)
-                if place.int96:
-                    chunks = checked_int96(column, chunks, partial(self._int96_in, read, column, place))
-            elif column.origin == "row":
-                chunks = [pa.array(read.row_numbers())]
-            elif column.origin == "partition":
-                chunks = [pa.repeat(self._catalog.partition_value(file, column.leaf.name), read.rows)]
-            else:
-                chunks = [pa.nulls(read.rows)]
-            chosen.append(chunks)
-        return chosen
+    def _run(self) -> None:
+        idle = self._engine.memory.idle_scratch
+        try:
+            scratch = idle.pop()
+        except IndexError:
+            scratch = ThreadScratch()
+        status = run_tasks(self._job, scratch.record)
+        idle.append(scratch)
+        if status == NO_MEMORY:
+            raise MemoryError
 
-    def _table(
-        self, read: RowRead, columns: Sequence[BoundColumn], places: Sequence[Location], unit: str
-    ) -> pa.Table:
-        if not places:
-            return None
-        self._touched = True
-        chosen = tuple(sorted({place.column for place in places}))
-        if not read.streamed:
-            return read_table(read, chosen, unit)
-        key = (tuple(columns), chosen, unit)
-        if key not in self._cursors:
-            self._cursors[key] = Cursor(chosen, unit)
-        return self._cursors[key].read(read)
+    def _review(self) -> DecodedWindow | Task[DecodedWindow]:
+        self._threads.check_open()
+        for read in {read.source.file: read for read in self._reads}.values():
+            read.source.request.confirm()
+        self._held.clear()
+        outcomes, self._zeroed = self._outcomes, set[str]()
+        if not outcomes.tobytes().strip(b"\0"):
+            return self._join_lists()
+        self._zeroed.update(self._columns[at].leaf.name for at in np.flatnonzero((outcomes == ZEROED).any(0)))
+        for piece, at in np.argwhere(outcomes & CONTRADICTED)[:1].tolist():
+            source, index = [(read.source, index) for read in self._reads for index in read.source.in_file][
+                piece
+            ]
+            name = self._columns[at].leaf.name
+            raise source.damaged(
+                f"the pages of {name!r} do not hold the rows and nulls that their headers count",
+                index,
+            )
+        leftovers = Leftovers(
+            self._engine.fallback,
+            self._window,
+            self._reads,
+            self._targets,
+            self._arrays,
+            self._heap_starts,
+            self._zeroed,
+        )
+        tasks = [self._threads.submit(work) for work in leftovers.work(outcomes & DECLINED != 0)]
+        ordered = [self._threads.submit(work, tasks) for work in leftovers.raw_columns()]
+        return self._threads.submit(self._join_lists, tasks + ordered) if tasks else self._join_lists()
 
-    def _int96_in(self, read: RowRead, column: BoundColumn, place: Location, unit: str) -> list[pa.Array]:
-        return leaf_chunks(self._table(read, [column], [place], unit), place.path)
+    def _join_lists(self) -> DecodedWindow | Task[DecodedWindow]:
+        tasks = [task for column, placed in self._targets.heaps for task in self._join(column, placed)]
+        return self._threads.submit(self._finish, tasks) if tasks else self._finish()
+
+    def _join(self, column: BoundColumn, placed: Placed) -> list[Task[int]]:
+        engine, arrays, rows = self._engine, self._arrays, self._window.rows
+        heap, starts, lengths = (
+            arrays[placed.values],
+            arrays.pop(placed.starts or ""),
+            arrays[placed.lengths or ""],
+        )
+        if column.form == "dense" and engine.allocate == engine.temporary:
+            arrays[placed.values] = Unpadded(heap, starts, lengths)
+            return []
+        offsets = engine.allocate((rows + 1,), np.dtype(np.int64))
+        offsets[0] = 0
+        np.cumsum(lengths, out=offsets[1:])
+        values = engine.allocate((int(offsets[-1]),), heap.dtype)
+        arrays[placed.values] = (
+            Lists(values, offsets) if column.form == "ragged" else Unpadded(values, offsets[:-1], lengths)
+        )
+        step = -(-rows // min(self._threads.size, 1 + values.nbytes // _BYTES_PER_THREAD))
+        parts = [
+            (values[offsets[at] :], heap, starts[at:], lengths[at:], min(step, rows - at), heap.itemsize)
+            for at in range(0, rows, step)
+        ]
+        return [self._threads.submit(partial(join_lists, *part)) for part in parts]
+
+    def _finish(self) -> DecodedWindow:
+        arrays = {name: self._arrays[name] for name in self._engine.context.layout.window_arrays}
+        self._arrays.clear()
+        return DecodedWindow(arrays, sum(read.nbytes for read in self._reads), frozenset(self._zeroed))

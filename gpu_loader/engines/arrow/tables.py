@@ -18,7 +18,7 @@ _STREAM_ROWS = 2**16
 def read_table(read: RowRead, columns: Sequence[int], int96_unit: str) -> pa.Table:
     source = read.source
     with source.open() as opened:
-        reader = open_reader(opened.source, opened.metadata, int96_unit=int96_unit)
+        reader = open_reader(opened.source, opened.footer.metadata, int96_unit=int96_unit)
         try:
             table = reader.read_row_groups(source.in_file, column_indices=columns, use_threads=False)
         except (pa.ArrowException, OSError):
@@ -35,11 +35,11 @@ def read_table(read: RowRead, columns: Sequence[int], int96_unit: str) -> pa.Tab
     return table if kept.mask is None else _filter(table, kept.mask)
 
 
-class Cursor:
+class SliceCursor:
     """A place in some columns of a huge row group. pyarrow cannot seek, so it only moves forward."""
 
-    def __init__(self, columns: Sequence[int], int96_unit: str) -> None:
-        self._columns, self._int96_unit = columns, int96_unit
+    def __init__(self, columns: Sequence[int], int96_unit: str, buffer: int) -> None:
+        self._columns, self._int96_unit, self._rows = columns, int96_unit, min(max(buffer, 64), _STREAM_ROWS)
         self._source: FetchedGroups | None = None
         self._open_file = ExitStack()
         self._batches: Iterator[pa.RecordBatch] = iter(())
@@ -68,8 +68,8 @@ class Cursor:
     def _start(self, source: FetchedGroups) -> None:
         self.close()
         opened = self._open_file.enter_context(source.request.open())
-        reader = open_reader(opened.source, opened.metadata, int96_unit=self._int96_unit, stream=True)
-        self._batches = reader.iter_batches(_STREAM_ROWS, source.in_file, self._columns, use_threads=False)
+        reader = open_reader(opened.source, opened.footer.metadata, int96_unit=self._int96_unit, stream=True)
+        self._batches = reader.iter_batches(self._rows, source.in_file, self._columns, use_threads=False)
         self._source = source
 
     def _advance(self, source: FetchedGroups, most: int) -> pa.Table:

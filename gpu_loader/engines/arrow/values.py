@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpu_loader.columns.convert import Decoded
-from gpu_loader.columns.dtypes import is_text
+from gpu_loader.columns.dtypes import is_text, time_unit
 from gpu_loader.columns.layout import BoundColumn
 from gpu_loader.engines.arrow.decimals import exact_integers, nearest_floats
 from gpu_loader.engines.arrow.raw import as_raw
@@ -113,7 +113,6 @@ def _hashes(array: pa.Array) -> NDArray[np.int64]:
 
 
 def _times(column: BoundColumn, array: pa.Array, valid: Mask | None) -> NDArray[np.int64]:
-    kind = array.type
-    stored = "D" if pa.types.is_date32(kind) else "ms" if pa.types.is_date64(kind) else kind.unit
+    stored = time_unit(array.type)
     times: NDArray[np.int64] = recount(column, _numbers(array).astype(np.int64, copy=False), valid, stored)
     return times

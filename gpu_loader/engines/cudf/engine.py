@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpu_loader.columns.convert import Lists, zeroes_nulls
+from gpu_loader.columns.convert import Lists, Unpadded, zeroes_nulls
 from gpu_loader.columns.layout import ArraySpec, BatchLayout, BoundColumn, BoundSpec
 from gpu_loader.engines.cudf.interop import borrow, cupy_on
 from gpu_loader.engines.cudf.runs import CudfReader, PieceRun
@@ -163,6 +163,8 @@ class CudfDecoding:
         """The runs end to end, in torch's own memory."""
         if array.form == "raw":
             return parts[0]
+        if isinstance(parts[0], Unpadded):
+            return Unpadded(*map(self._tensor, parts[0]))
         if array.form == "dense":
             return torch.cat(list(map(self._tensor, parts)))
         lengths = [self._tensor(lists.offsets).diff() for lists in parts]

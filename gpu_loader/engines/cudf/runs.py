@@ -13,13 +13,13 @@ from gpu_loader.columns.convert import Decoded
 from gpu_loader.columns.layout import BoundColumn
 from gpu_loader.engines.cudf import rows
 from gpu_loader.engines.cudf.reader import ChunkedRead, File, Path
-from gpu_loader.engines.cudf.support import physical_schema, stored_suitably
+from gpu_loader.engines.cudf.support import stored_suitably
 from gpu_loader.engines.cudf.values import as_decoded
 from gpu_loader.engines.flat import as_fixed, join
 from gpu_loader.engines.protocol import PassContext
 from gpu_loader.engines.reads import FetchedGroups, ReadPlanner, RowRead
+from gpu_loader.fetch import Located
 from gpu_loader.parquet.checksums import find_damage
-from gpu_loader.parquet.opening import Opened
 from gpu_loader.plan.windows import Piece
 
 # Each read of one call keeps its file open twice, and a process may often have only 1024 open.
@@ -40,8 +40,8 @@ class CudfReader:
 
     def open(self, pieces: Sequence[Piece]) -> "PieceRun":
         reads = self._reads.plan(pieces)
-        continued = reads[0].streamed and reads[0].source is self._last_opened
-        self._last_opened = reads[-1].source if reads[-1].streamed else None
+        continued = reads[0].sliced and reads[0].source is self._last_opened
+        self._last_opened = reads[-1].source if reads[-1].sliced else None
         return PieceRun(self, reads, continued)
 
     def close(self) -> None:
@@ -73,7 +73,7 @@ class PieceRun:
 
     @property
     def streamed(self) -> bool:
-        return self.reads[0].streamed
+        return self.reads[0].sliced
 
     @property
     def nbytes(self) -> int:
@@ -83,15 +83,17 @@ class PieceRun:
         """The work that needs no GPU: wait for the bytes, sort out the columns and verify their pages."""
         source, chosen = read.source, set()
         with source.open() as opened:
-            reachable = _content(opened) is not None
+            reachable = _content(source.request.locate()) is not None
             for column in self._owner.columns:
                 place = self._owner.catalog.locate(source.file, column.leaf.name)
-                if reachable and place and stored_suitably(column, place, opened.metadata, source.in_file[0]):
+                if reachable and place and stored_suitably(column, place, opened.footer, source.in_file[0]):
                     chosen.add(place.column)
                 else:
                     self.refused.add(column)
             # A huge row group is verified whole, with its first slice.
-            if not self._continued and (damage := find_damage(opened, source.in_file, sorted(chosen))):
+            if not self._continued and (
+                damage := find_damage(opened.footer, opened.source, source.in_file, sorted(chosen))
+            ):
                 raise source.damaged(damage)
 
     def decode(self, columns: Sequence[BoundColumn]) -> list[Decoded]:
@@ -124,8 +126,9 @@ class PieceRun:
         schemas: dict[int, Hashable] = {}
         for at, read in enumerate(self.reads):
             if read.source.file not in schemas:
-                with read.source.open() as opened:
-                    schemas[read.source.file] = physical_schema(opened.metadata), opened.local_path is None
+                # cuDF compares every name, type and field id of the files that share a read.
+                footer, path, _ = read.source.request.locate()
+                schemas[read.source.file] = footer.schema.text, path is None
             alike.setdefault(schemas[read.source.file], []).append(at)
         return [
             same[start : start + _READS_AT_ONCE]
@@ -137,7 +140,9 @@ class PieceRun:
         paths = list(dict.fromkeys(column.leaf.path for column in columns))
         # Closing a source checks that its file has not changed meanwhile.
         with ExitStack() as open_files:
-            contents = [_content(open_files.enter_context(read.source.open())) for read in reads]
+            for read in reads:
+                open_files.enter_context(read.source.open())
+            contents = [_content(read.source.request.locate()) for read in reads]
             files, starts = _lay_out(reads, contents)
             if self.streamed:
                 reader = self._owner.resumed(reads[0], files, paths)
@@ -154,11 +159,11 @@ class PieceRun:
         return [as_decoded(column, *by_path[column.leaf.path]) for column in columns]
 
 
-def _content(opened: Opened) -> object:
+def _content(located: Located) -> object:
     """What cuDF can read the file from. It cannot stream a remote file, nor open a name that is not UTF-8."""
-    if opened.local_path is None:
-        return opened.buffer
-    return opened.local_path if opened.local_path.isprintable() else None
+    if located.local_path is None:
+        return located.buffer
+    return located.local_path if located.local_path.isprintable() else None
 
 
 def _lay_out(reads: Sequence[RowRead], contents: Sequence[object]) -> tuple[list[File], list[int]]:

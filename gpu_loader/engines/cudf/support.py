@@ -1,7 +1,6 @@
 """What cuDF can decode to the very bits that arrow gives. All else is left to arrow, column by column."""
 
 from importlib.util import find_spec
-from typing import Any
 
 import pyarrow as pa
 import torch
@@ -9,9 +8,11 @@ import torch
 from gpu_loader.catalog import Location
 from gpu_loader.columns.dtypes import is_text
 from gpu_loader.columns.layout import BoundColumn
+from gpu_loader.parquet import codecs
+from gpu_loader.parquet.metadata import Footer
 
-# pyarrow says "LZ4" for LZ4_RAW. cuDF cannot read the older framing that Hadoop wrote.
-_CODECS = frozenset({"UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP", "BROTLI", "LZ4", "LZ4_RAW"})
+# cuDF cannot read the older framing of LZ4 that Hadoop wrote.
+_CODECS = {codecs.UNCOMPRESSED, codecs.SNAPPY, codecs.ZSTD, codecs.GZIP, codecs.BROTLI, codecs.LZ4_RAW}
 # Up to this many digits fit a float64 exactly, so that one division rounds rightly.
 _EXACT_DIGITS = 15
 
@@ -42,14 +43,14 @@ def cudf_can_decode(column: BoundColumn) -> bool:
     return is_text(kind) or kind in (pa.bool_(), pa.float32(), pa.float64()) or bool(types.is_integer(kind))
 
 
-def stored_suitably(column: BoundColumn, place: Location, metadata: Any, group: int) -> bool:
+def stored_suitably(column: BoundColumn, place: Location, footer: Footer, group: int) -> bool:
     """Whether this file keeps the column in a form that cuDF reads as arrow does."""
-    stored = metadata.schema.column(place.column)
+    stored = footer.metadata.schema.column(place.column)
     # A list has two more levels in the standard form. Readers disagree about the older forms.
     levels = stored.path.count(".") - column.leaf.name.count(".")
     if levels != (0 if column.leaf.nesting == "scalar" else 2):
         return False
-    if metadata.row_group(group).column(place.column).compression not in _CODECS:
+    if footer.chunk(group, place.column)["codec"] not in _CODECS:
         return False
     kind, physical, logical = column.leaf.value_type, stored.physical_type, stored.logical_type.type
     if is_text(kind):
@@ -61,9 +62,3 @@ def stored_suitably(column: BoundColumn, place: Location, metadata: Any, group: 
         # Not INT96, which cuDF counts in nanoseconds that wrap around past the year 2262.
         return logical in ("DATE", "TIME", "TIMESTAMP")
     return physical in ("BOOLEAN", "INT32", "INT64", "FLOAT", "DOUBLE") and logical in ("NONE", "INT")
-
-
-def physical_schema(metadata: Any) -> tuple[str, str]:
-    """Equal for files that one read may share: cuDF compares every name, type and field id."""
-    # The first line holds an address. The writer stands for what the text omits: the legacy type names.
-    return metadata.created_by, str(metadata.schema).partition("\n")[2]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gpu_loader.columns.convert import Unpadded
 from gpu_loader.columns.layout import ArraySpec
 from gpu_loader.columns.raw_order import take_raw
 from gpu_loader.engines.protocol import DecodedWindow, Engine, PassContext
@@ -15,8 +16,8 @@ from gpu_loader.native.arrays import Ints
 from gpu_loader.plan.dealing import window_order
 from gpu_loader.plan.windows import Window
 from gpu_loader.threads import Task
-from gpu_loader.windows.block import Block, Ragged
-from gpu_loader.windows.gpu.gather import gather_bounds, gather_lists
+from gpu_loader.windows.block import Block, LateLists, Ragged
+from gpu_loader.windows.gpu.gather import gather_bounds, gather_lists, pad_on_device
 from gpu_loader.windows.gpu.streams import HandOver, SideStream
 from gpu_loader.windows.host.builder import as_tensor
 from gpu_loader.windows.protocol import ReadyWindow
@@ -25,6 +26,7 @@ from gpu_loader.windows.protocol import ReadyWindow
 class GpuBuilder:
     def __init__(self, context: PassContext, engine: Engine, stream: SideStream) -> None:
         self.context, self.engine, self._stream = context, engine, stream
+        self._columns = {column.name: column for column in context.layout.columns if column.spec.length}
 
     def prepare(self, window: Window) -> "_PendingOnGpu":
         return _PendingOnGpu(self, window)
@@ -36,9 +38,7 @@ class GpuBuilder:
         """For each slot of a shuffled window, its row. In memory that can be uploaded."""
         if window.key is None:
             return None
-        order = self._stream.host_array((window.rows,), np.dtype(np.int64))
-        order[:] = window_order(window)
-        return order
+        return window_order(window, self._stream.host_array((window.rows,), np.dtype(np.int64)))
 
     def stage(
         self, rows: int, decoded: Task[DecodedWindow], ordering: Task[Ints | None]
@@ -62,6 +62,12 @@ class GpuBuilder:
     def _moved(self, array: ArraySpec, held: Any, order: Ints | None, index: Tensor | None) -> Any:
         if array.form == "raw":
             return held if order is None else take_raw(held, order)
+        if isinstance(held, Unpadded):
+            starts, lengths = self._on_device(held.starts, "int64"), self._on_device(held.lengths, "int32")
+            if index is not None:
+                starts, lengths = starts.index_select(0, index), lengths.index_select(0, index)
+            lists = Unpadded(self._on_device(held.values, array.dtype), starts, lengths)
+            return LateLists(lists, partial(pad_on_device, self._columns[array.name].spec))
         if array.form == "dense":
             rows = self._on_device(held, array.dtype)
             return rows if index is None else rows.index_select(0, index)

@@ -5,6 +5,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gpu_loader.columns import Column
+from gpu_loader.columns.convert import Unpadded
+
 
 def gather_lists(values: Tensor, offsets: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
     """The values and offsets of lists in this order, which must be a permutation."""
@@ -17,6 +20,18 @@ def gather_lists(values: Tensor, offsets: Tensor, order: Tensor) -> tuple[Tensor
     sources = shifts.repeat_interleave(lengths, output_size=len(values))
     sources += torch.arange(len(values), device=values.device)
     return values.index_select(0, sources), moved
+
+
+def pad_on_device(spec: Column, lists: Unpadded) -> Tensor:
+    values, starts, lengths = lists
+    length = spec.length or 0
+    if not len(values):
+        return torch.full((len(starts), length), spec.pad_value, dtype=values.dtype, device=values.device)
+    places = torch.arange(length, device=values.device).expand(len(starts), -1)
+    places = places - (length - lengths)[:, None] if spec.pad == "left" else places
+    outside = (places < 0) | (places >= lengths[:, None])
+    taken: Tensor = values[(starts[:, None] + places).masked_fill_(outside, 0)]
+    return taken.masked_fill_(outside, spec.pad_value)
 
 
 def gather_bounds(bounds: NDArray[np.int64], order: NDArray[np.int64]) -> NDArray[np.int64]:

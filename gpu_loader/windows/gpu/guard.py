@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gpu_loader.engines.protocol import EngineFailure, PassContext
 from gpu_loader.plan.windows import Piece, Window
-from gpu_loader.windows.block import Block, Ragged
+from gpu_loader.windows.block import Block, Ragged, padded
 from gpu_loader.windows.protocol import PendingWindow, ReadyWindow, WindowBuilder
 
 _SAMPLE_PIECES, _SAMPLE_ROWS = 3, 2**16
@@ -116,7 +116,10 @@ def _mismatch(expected: ReadyWindow, found: ReadyWindow) -> str | None:
 
 
 def _first_difference(expected: Block, found: Block) -> str | None:
-    return next((name for name, part in expected.parts.items() if not same(part, found.parts[name])), None)
+    return next(
+        (name for name, part in expected.parts.items() if not same(padded(part), padded(found.parts[name]))),
+        None,
+    )
 
 
 def same(one: Any, other: Any) -> bool:

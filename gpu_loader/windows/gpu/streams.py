@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, cuda
 
-from gpu_loader.windows.block import Block, Ragged
+from gpu_loader.windows.block import Block, LateLists, Ragged
 
 
 class HandOver:
@@ -106,6 +106,8 @@ def _tensors(block: Block) -> Iterator[Tensor]:
     for part in block.parts.values():
         if isinstance(part, Ragged):
             yield from (part.values, part.offsets)
+        elif isinstance(part, LateLists):
+            yield from part.lists
         elif isinstance(part, Tensor):
             yield part
 

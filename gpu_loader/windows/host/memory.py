@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 import threading
 import weakref
 from collections import deque
@@ -11,59 +12,69 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_LEAST_POOLED = 2**18
+from gpu_loader.native.arrays import sparse_memory
+
+_LEAST_POOLED = 2**16
 _HUGE_PAGE = 2**21
+# Sizes are rounded up to an eighth of an octave, and an array may take a mapping of up to twice its own.
+_STEPS = 8
 
 
 class MemoryPool:
-    """Fresh pages cost about as much to fault in as to fill, so large arrays keep theirs."""
+    """Fresh pages cost about as much to fault in as to fill, so large arrays keep theirs.
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._free: list[mmap.mmap] = []
-        # Filled by finalizers, which can run at any moment and so must not take the lock.
-        self._returned: deque[mmap.mmap] = deque()
+    It remembers at most `limit` bytes, lent or free. What it forgets goes when its array does.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._bytes, self._process, self._lock = limit, 0, os.getpid(), threading.Lock()
+        self._free: dict[int, list[mmap.mmap]] = {}
+        self._lent: dict[int, tuple[Any, int, mmap.mmap]] = {}
+        # Filled by a callback in C. One in Python could swallow a Ctrl-C, which cannot be raised from there.
+        self._returned: deque[Any] = deque()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         count = math.prod(shape)
-        if count * dtype.itemsize < _LEAST_POOLED:
+        if (
+            count * dtype.itemsize < _LEAST_POOLED or os.getpid() != self._process
+        ):  # A fork may hold the lock.
             return np.empty(shape, dtype)
-        pages = self._find(count * dtype.itemsize)
-        # Every view and tensor made from this array keeps it alive.
-        owner = np.frombuffer(pages, dtype, count)
-        weakref.finalize(owner, _give_back, weakref.ref(self), pages).atexit = False
+        with self._lock:
+            step, pages = self._find(count * dtype.itemsize)
+            # Every view and tensor made from this array keeps it alive.
+            owner = np.frombuffer(pages, dtype, count)
+            reference = weakref.ref(owner, self._returned.append)
+            self._lent[id(reference)] = reference, step, pages
         return owner.reshape(shape)
 
-    def _find(self, size: int) -> mmap.mmap:
-        with self._lock:
-            while self._returned:
-                self._free.append(self._returned.popleft())
-            if fitting := [pages for pages in self._free if size <= len(pages) <= 2.5 * size]:
-                best = min(fitting, key=len)
-                self._free.remove(best)
-                return best
-            # As much is given up as is added, so that sizes which no longer occur do not pile up.
-            given_up = 0
-            while self._free and given_up < size:
-                given_up += len(self._free.pop(0))
+    def _find(self, size: int) -> tuple[int, mmap.mmap]:
+        while self._returned:
+            if lent := self._lent.pop(id(self._returned.popleft()), None):
+                self._free.setdefault(lent[1], []).append(lent[2])
+        least = math.ceil(_STEPS * math.log2(size))
+        for step in range(least, least + _STEPS + 1):
+            if self._free.get(step):
+                return step, self._free[step].pop()
         # Room for a somewhat larger window. Pages cost nothing until they are touched.
-        room = size + size // 3
-        try:
-            pages = mmap.mmap(-1, room + -room % _page(room), flags=mmap.MAP_PRIVATE)
-        except OSError as error:
-            raise MemoryError(f"cannot map {size} bytes") from error
-        with suppress(AttributeError, OSError):  # Only Linux has huge pages, and may have them off.
-            pages.madvise(mmap.MADV_HUGEPAGE, 0, size // _HUGE_PAGE and round(size / _HUGE_PAGE) * _HUGE_PAGE)
-        # Threads that first touch a page together would each clear one.
-        np.frombuffer(pages, np.uint8, size)[:: mmap.PAGESIZE] = 0
-        return pages
+        step = least + 3
+        pages = _map(math.ceil(2 ** (step / _STEPS)), size)
+        self._bytes += len(pages)
+        self._forget(size)
+        return step, pages
+
+    def _forget(self, added: int) -> None:
+        """As much that is free as was added, so that sizes which no longer occur do not pile up."""
+        for free in self._free.values():
+            while free and (added > 0 or self._bytes > self._limit):
+                size = len(free.pop())
+                added, self._bytes = added - size, self._bytes - size
+        while self._lent and self._bytes > self._limit:
+            self._bytes -= len(self._lent.pop(next(iter(self._lent)))[2])
 
 
-def _page(size: int) -> int:
+def _map(room: int, size: int) -> mmap.mmap:
     # Linux aligns a mapping to huge pages only if its length is a multiple of them.
-    return _HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE
-
-
-def _give_back(pool: "weakref.ref[MemoryPool]", pages: mmap.mmap) -> None:
-    if (alive := pool()) is not None:
-        alive._returned.append(pages)
+    pages = sparse_memory(room + -room % (_HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE))
+    with suppress(AttributeError, OSError):  # Only Linux has huge pages, and may have them off.
+        pages.madvise(mmap.MADV_HUGEPAGE, 0, size // _HUGE_PAGE and round(size / _HUGE_PAGE) * _HUGE_PAGE)
+    return pages

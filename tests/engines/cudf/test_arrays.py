@@ -16,10 +16,11 @@ from gpu_loader import Catalog, Column
 from gpu_loader.cli.doctor.specimen import COLUMNS
 from gpu_loader.columns.convert import Decoded, Lists, convert
 from gpu_loader.columns.resolve import resolve_layout
-from gpu_loader.engines.arrow.engine import ArrowReader
+from gpu_loader.engines.arrow.fallback import Fallback
 from gpu_loader.engines.cudf.support import cudf_can_decode
 from gpu_loader.engines.flat import as_fixed, join
 from gpu_loader.engines.protocol import PassContext
+from gpu_loader.engines.reads import ReadPlanner
 from gpu_loader.plan.windows import Piece
 from gpu_loader.windows.gpu.guard import same
 from gpu_loader.windows.gpu.streams import CudaStream
@@ -56,15 +57,14 @@ def assert_converts_as_numpy_does(on_device, files, columns):
     catalog = Catalog.scan(files)
     layout = resolve_layout(catalog.leaves, columns, (), row_index=False, pad_last=False, has_transform=False)
     columns = [column for column in layout.columns if cudf_can_decode(column)]
-    span = ArrowReader(PassContext(catalog, layout, 2**20, None, catalog.fetcher()), columns).open(
-        [Piece(0, 0, catalog.groups.rows[0])]
-    )
+    context = PassContext(catalog, layout, 2**20, None, catalog.fetcher())
+    (read,) = ReadPlanner(context, columns).plan([Piece(0, 0, catalog.groups.rows[0])])
 
     def flat(parts):
         return [array for part in parts for array in (part if isinstance(part, Lists) else [part])]
 
     def check(tools):
-        for column, decoded in zip(columns, span.decode(columns), strict=True):
+        for column, decoded in zip(columns, Fallback(context).decode(read, columns), strict=True):
             uploaded = tools.up(decoded.values, decoded.valid, decoded.offsets, decoded.row_valid)
             found = flat(tools.values.convert_on_device(column, uploaded))
             for one, other in zip(found, flat(convert(column, decoded)), strict=True):

@@ -53,7 +53,7 @@ def test_cudf_gives_the_types_that_the_engine_and_the_stand_in_expect(real, spec
                 continue
             options = {"row_index": False, "pad_last": False, "has_transform": False}
             (feature,) = resolve_layout(catalog.leaves, [name], (), **options).columns
-            if cudf_can_decode(feature) and stored_suitably(feature, place, metadata, 0):
+            if cudf_can_decode(feature) and stored_suitably(feature, place, catalog.fetcher().footer(0), 0):
                 node = root
                 for part in place.path:
                     node = next(child for child in node.children() if child.name() == part)

@@ -1,0 +1,73 @@
+"""Decode with pyarrow: raw columns, rare types and encodings, and whatever the kernels find amiss."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from gpu_loader.catalog import Location
+from gpu_loader.columns.convert import Decoded
+from gpu_loader.columns.layout import BoundColumn
+from gpu_loader.engines.arrow.int96 import checked_int96
+from gpu_loader.engines.arrow.tables import SliceCursor, leaf_chunks, read_table
+from gpu_loader.engines.arrow.values import flatten
+from gpu_loader.engines.protocol import PassContext
+from gpu_loader.engines.reads import ReadPlanner, RowRead
+
+_MOST_CURSORS = 64
+
+
+class Fallback:
+    """One share's. Any thread may use it, but the slices of a row group must come in order."""
+
+    def __init__(self, context: PassContext) -> None:
+        self.context = context
+        self._cursors: dict[tuple[object, ...], SliceCursor] = {}
+
+    def close(self) -> None:
+        while self._cursors:
+            self._cursors.popitem()[1].close()
+
+    def each_piece(self, read: RowRead) -> list[RowRead]:
+        planner = ReadPlanner(self.context, self.context.layout.columns)
+        return [planner.plan([piece])[0] for piece in read.pieces]
+
+    def decode(self, read: RowRead, columns: Sequence[BoundColumn]) -> Iterator[Decoded]:
+        catalog, file = self.context.catalog, read.source.file
+        places = [
+            catalog.locate(file, column.leaf.name) if column.origin == "file" else None for column in columns
+        ]
+        table = self._table(read, columns, [place for place in places if place], "us")
+        for column, place in zip(columns, places, strict=True):
+            if place:
+                chunks = leaf_chunks(table, place.path)
+                if place.int96:
+                    chunks = checked_int96(column, chunks, partial(self._int96_in, read, column, place))
+            elif column.origin == "row":
+                chunks = [pa.array(read.row_numbers())]
+            elif column.origin == "partition":
+                chunks = [pa.repeat(catalog.partition_value(file, column.leaf.name), read.rows)]
+            else:
+                chunks = [pa.nulls(read.rows)]
+            yield flatten(column, chunks)
+
+    def _table(
+        self, read: RowRead, columns: Sequence[BoundColumn], places: Sequence[Location], unit: str
+    ) -> pa.Table:
+        numbers = tuple(sorted({place.column for place in places}))
+        if not numbers or not read.sliced:
+            return read_table(read, numbers, unit) if numbers else None
+        key = (read.source.groups[0], tuple(columns), unit)
+        cursor = self._cursors.pop(key, None) or SliceCursor(numbers, unit, self.context.buffer)
+        table = cursor.read(read)
+        if read.is_last:
+            cursor.close()
+            return table
+        self._cursors[key] = cursor
+        for old in list(self._cursors)[:-_MOST_CURSORS]:  # Of row groups that another rank finishes.
+            if dropped := self._cursors.pop(old, None):
+                dropped.close()
+        return table
+
+    def _int96_in(self, read: RowRead, column: BoundColumn, place: Location, unit: str) -> list[pa.Array]:
+        return leaf_chunks(self._table(read, [column], [place], unit), place.path)

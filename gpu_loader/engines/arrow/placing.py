@@ -1,0 +1,207 @@
+"""Kernels that put one piece's values in their slots of the window, a stripe at a time."""
+
+from gpu_loader.engines.arrow.jobs import (
+    BLOCK,
+    CONSTANT,
+    HEAP,
+    PAGES,
+    ZEROED,
+    Cursor,
+    PieceJob,
+    Scratch,
+    Source,
+    Target,
+    WindowJob,
+)
+from gpu_loader.engines.arrow.reading import HAS_NULLS, IS_VALID, MOST_LISTS, read_lists, read_scalars
+from gpu_loader.native.intrinsics import atomic_load, copy, fill_bytes, i64, prefetch, u8, u16, u32
+from gpu_loader.native.kernels import for_each_size, inlined, kernel
+from gpu_loader.native.lists import pad_row
+from gpu_loader.native.memory import fill, load, store
+from gpu_loader.native.vectors import copy_64, gather_run, transpose_tile
+from gpu_loader.parquet.pages import DECLINED
+from gpu_loader.plan.dealing import RUN, Deal, Hand, Stripe, next_stripe, stripe_count, stripe_slots
+
+_TILE = 8
+
+
+@kernel
+def place_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, scratch: Scratch) -> int:
+    """Gives the job's outcome."""
+    job, target, deal = PieceJob(window.pieces, piece), Target(window.targets, column), Deal(window.deal, 0)
+    source, stripe, addresses, nulls = Source(job.sources, column), scratch.stripe, i64(window.addresses), 0
+    valid, slot = scratch.valid if target.valid or job.mask else 0, Hand(deal.hands, piece).first_row
+    for number in range(stripe_count(Hand(deal.hands, piece))):
+        next_stripe(deal, piece, number, stripe)
+        # What is written past a stripe's end belongs to the next, which this thread writes later.
+        direct = (
+            not deal.shuffled
+            and target.stack_width == 1
+            and job.stop - cursor.next_row >= stripe.rows + 64
+            and not job.mask
+        )
+        values = addresses[target.values] + slot * target.size if direct else scratch.values
+        if job.mask:
+            found = _take_filtered(job, column, cursor, scratch, stripe.rows)
+        else:
+            found = _take(job, column, cursor, scratch, values, valid, stripe.rows)
+        if found < 0 or atomic_load(window.closed):
+            return DECLINED
+        if not direct:
+            _deal_values(
+                stripe,
+                addresses[target.values],
+                values,
+                target.stack_width,
+                target.stack_column,
+                window.past_cache,
+                target.size,
+            )
+        if target.valid:
+            _deal_values(stripe, addresses[target.valid], valid, 1, 0, False, 1)
+        nulls, slot = nulls + found, slot + stripe.rows
+    return _outcome(source, nulls)
+
+
+@inlined
+def _outcome(source: Source, nulls: int) -> int:
+    return 0 if not nulls else DECLINED if source.recipe.null_fails else ZEROED * source.recipe.null_warns
+
+
+@kernel
+def _take(
+    job: PieceJob, column: int, cursor: Cursor, scratch: Scratch, out: int, valid: int, rows: int
+) -> int:
+    """The next stored rows. Gives how many are null, or -1."""
+    source, nulls = Source(job.sources, column), 0
+    if source.origin == PAGES:
+        return read_scalars(cursor, source, scratch, out, valid, rows)
+    if source.origin == CONSTANT:
+        value, state = i64(job.constants)[2 * column], i64(job.constants)[2 * column + 1]
+        fill(out, rows, value if state else source.recipe.null, source.recipe.size)
+        nulls = -1 if state < 0 else rows * (not state)
+    else:
+        first = job.first_row + cursor.next_row
+        for index in range(rows):
+            i64(out)[index] = first + index
+    if valid:
+        fill_bytes(valid, not nulls, rows)
+    cursor.next_row += rows
+    return nulls
+
+
+@kernel
+def _take_filtered(job: PieceJob, column: int, cursor: Cursor, scratch: Scratch, rows: int) -> int:
+    size, done, nulls = Source(job.sources, column).recipe.size, 0, 0
+    while done < rows:
+        mask, stored, kept = job.mask + cursor.next_row - job.start, 0, 0
+        most = min(BLOCK, job.stop - cursor.next_row)
+        while stored < most and done + kept < rows:
+            stored, kept = stored + 1, kept + u8(mask)[stored]
+        if _take(job, column, cursor, scratch, scratch.unfiltered, scratch.unfiltered_valid, stored) < 0:
+            return -1
+        _keep(scratch.values + done * size, scratch.unfiltered, mask, stored, size)
+        _keep(scratch.valid + done, scratch.unfiltered_valid, mask, stored, 1)
+        done += kept
+    for index in range(rows):
+        nulls += not u8(scratch.valid)[index]
+    return nulls
+
+
+@for_each_size
+def _keep(out: int, values: int, mask: int, count: int, size: int) -> None:
+    for index in range(count):
+        store(out, 0, load(values, index, size), size)
+        out += size * u8(mask)[index]
+
+
+@for_each_size
+def _deal_values(
+    stripe: Stripe, array: int, values: int, width: int, column: int, past_cache: int, size: int
+) -> None:
+    """Into one column of a `[rows, width]` array. Where `width` is above 1, `transpose_runs` must follow.
+
+    Until then each run's part of the array holds it column by column, so that every write is a whole line.
+    """
+    runs, order, slots, step = stripe.rows // RUN, stripe.order, stripe.slots, stripe.step
+    for run in range(runs):
+        out = array + (i64(slots + run * step)[0] * width + column * RUN) * size
+        gather_run(out, values, order + 2 * RUN * run, past_cache and size >= 4 and not out & 63, size)
+    for spare in range(stripe.rows % RUN):
+        value = load(values, u16(order)[runs * RUN + spare], size)
+        store(array, i64(stripe.spare_slots)[spare] * width + column, value, size)
+
+
+@for_each_size
+def transpose_runs(array: int, slots: int, runs: int, width: int, scratch: int, size: int) -> None:
+    length = RUN * width * size
+    for run in range(runs):
+        out, later = (
+            array + i64(slots)[run] * width * size,
+            array + i64(slots)[min(run + 1, runs - 1)] * width * size,
+        )
+        for offset in range(0, length & -64, 64):
+            copy_64(scratch + offset, out + offset)
+            prefetch(later + offset)
+        copy(scratch + (length & -64), out + (length & -64), length & 63)
+        if width < _TILE:
+            for index in range(RUN * width):
+                store(out, index % RUN * width + index // RUN, load(scratch, index, size), size)
+            continue
+        for first in range(0, width, _TILE):
+            column = min(first, width - _TILE)  # The last tile overlaps the one before it.
+            for row in range(0, RUN, _TILE):
+                transpose_tile(
+                    out + (row * width + column) * size,
+                    width * size,
+                    scratch + (column * RUN + row) * size,
+                    size,
+                )
+
+
+@kernel
+def place_lists(window: WindowJob, piece: int, column: int, cursor: Cursor, scratch: Scratch) -> int:
+    """Gives the job's outcome."""
+    job, target, deal = PieceJob(window.pieces, piece), Target(window.targets, column), Deal(window.deal, 0)
+    source, stripe, addresses = Source(job.sources, column), scratch.stripe, i64(window.addresses)
+    starts, flags, size, nulls = i64(scratch.list_starts), u8(scratch.list_flags), target.size, 0
+    array, lengths, valid = addresses[target.values], addresses[target.lengths], addresses[target.valid]
+    room = i64(window.heap_starts + 8 * (target.heap * (window.piece_count + 1) + piece))
+    used, end = room[0] if target.kind == HEAP else 0, room[1] if target.kind == HEAP else 0
+    for number in range(stripe_count(Hand(deal.hands, piece))):
+        next_stripe(deal, piece, number, stripe)
+        stripe_slots(stripe, scratch.slots)
+        done = 0
+        while done < stripe.rows:
+            first = cursor.next_row - job.start
+            rows = read_lists(cursor, source, scratch, min(MOST_LISTS, stripe.rows - done))
+            if rows < 0 or atomic_load(window.closed):
+                return DECLINED
+            for row in range(rows):
+                if job.mask and not u8(job.mask)[first + row]:
+                    continue
+                slot, count, done = i64(scratch.slots)[done], starts[row + 1] - starts[row], done + 1
+                kept = min(count, target.length or count)
+                values = scratch.elements.at + (starts[row] + (count - kept) * target.keep_last) * size
+                if (target.exact_length and count != target.exact_length) or (end and used + kept + 64 > end):
+                    return DECLINED
+                if end:
+                    for offset in range(0, kept * size, 64):
+                        copy_64(array + used * size + offset, values + offset)
+                    i64(addresses[target.starts])[slot], used = used, used + kept
+                else:
+                    pad_row(
+                        array + slot * target.length * size,
+                        values,
+                        kept,
+                        target.length,
+                        target.pad_left,
+                        target.pad_value,
+                        size,
+                    )
+                if lengths:
+                    u32(lengths)[slot] = kept
+                if valid:
+                    u8(valid)[slot] = flags[row] & IS_VALID
+                nulls |= flags[row] & HAS_NULLS
+    return _outcome(source, nulls)

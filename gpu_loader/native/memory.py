@@ -1,0 +1,66 @@
+"""Buffers that kernels grow, and elements whose size is known only at run time."""
+
+from gpu_loader.native.intrinsics import c_free, c_realloc, choose, i64, u8, u16, u32
+from gpu_loader.native.kernels import Struct, for_each_size, inlined, kernel
+from gpu_loader.native.vectors import SLACK, fill_64
+
+
+class Buffer(Struct):
+    at: int
+    size: int
+
+
+@kernel
+def reserve(buffer: Buffer, size: int) -> int:
+    """The address of at least `size` bytes and some slack, which keep their content. 0 if memory is short."""
+    if size > buffer.size or not buffer.at:
+        grown = max(size, buffer.size + (buffer.size >> 1))
+        moved = c_realloc(buffer.at, grown + SLACK)
+        if not moved:
+            return 0
+        buffer.at, buffer.size = moved, grown
+    return buffer.at
+
+
+@kernel
+def release(first: Buffer, count: int) -> None:
+    """Free some adjacent buffers."""
+    for number in range(count):
+        buffer = Buffer(first.address, number)
+        c_free(buffer.at)
+        buffer.at = buffer.size = 0
+
+
+@inlined
+def load(array: int, index: int, size: int) -> int:
+    if size == 4:
+        return u32(array)[index]
+    if size == 8:
+        return i64(array)[index]
+    return u8(array)[index] if size == 1 else u16(array)[index]
+
+
+@inlined
+def store(array: int, index: int, value: int, size: int) -> None:
+    if size == 4:
+        u32(array)[index] = value
+    elif size == 8:
+        i64(array)[index] = value
+    elif size == 1:
+        u8(array)[index] = value
+    else:
+        u16(array)[index] = value
+
+
+@for_each_size
+def fill(array: int, count: int, value: int, size: int) -> None:
+    for index in range(count):
+        store(array, index, value, size)
+
+
+@inlined
+def fill_past(array: int, count: int, value: int, size: int) -> None:
+    """As `fill`, into the slack too: a loop of uncertain length would mispredict its end."""
+    word = value * choose(size == 1, 0x0101010101010101, choose(size == 4, 0x0000000100000001, 1))
+    for offset in range(0, count * size, 64):
+        fill_64(array + offset, word)

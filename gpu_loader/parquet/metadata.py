@@ -1,0 +1,172 @@
+"""A footer as arrays: its row groups, their column chunks, and how each column is stored.
+
+pyarrow's accessors take microseconds for each chunk, and abort the interpreter on some damage.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gpu_loader.errors import FileError
+from gpu_loader.native.arrays import Ints
+from gpu_loader.native.kernels import Records, address_of
+from gpu_loader.parquet import footer_fields as fields
+from gpu_loader.parquet.footer_fields import Chunk, Element, File, Group, Storage
+from gpu_loader.parquet.opening import open_reader
+from gpu_loader.parquet.thrift import ABSENT, Reading, Rows
+
+BOOLEAN, INT32, INT64, INT96, FLOAT, DOUBLE, BYTE_ARRAY, FIXED_BYTES = range(8)
+_SIZES = {BOOLEAN: fields.BITS, INT32: 4, INT64: 8, INT96: 12, FLOAT: 4, DOUBLE: 8, BYTE_ARRAY: fields.TEXT}
+_OPTIONAL, _REPEATED = 1, 2
+_SCHEMAS_KEPT = 64
+_TRAILER = 8
+
+# parquet-mr before 1.2.9 left a page header out of a chunk's size, so readers take a little more.
+_SHORT_SIZES = re.compile(rb"parquet-mr(?! version)|parquet-mr version (0\.|1\.[012]\.)")
+# Before Arrow 3, compressed version 2 pages were flagged as plain, and before 7 their nulls were miscounted.
+_WRONG_V2_HEADERS = re.compile(rb"parquet-cpp(-arrow)?(?! version|-)|parquet-cpp(-arrow)? version [0-6]\.")
+
+
+class StoredSchema(NamedTuple):
+    """Files whose footers spell their schema with the same `text` share one."""
+
+    text: bytes
+    columns: Records
+    """A `Storage` for each Parquet column."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Footer:
+    data: bytes
+    """As stored, with the trailer."""
+    shown: str
+    schema: StoredSchema
+    annotations: bytes
+    """The rest of what decides the columns' Arrow types."""
+    writer: bytes
+    has_sort_orders: bool
+    groups: Records
+    chunks: Records
+
+    @cached_property
+    def metadata(self) -> pq.FileMetaData:
+        """For reading with pyarrow. Its accessors for column chunks must not be used."""
+        return self.with_pyarrow().metadata
+
+    def with_pyarrow(self) -> pq.ParquetReader:
+        """A reader that is good for its metadata and schema only."""
+        try:
+            return open_reader(pa.BufferReader(self.data))
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise _unreadable(self.shown, str(error).strip()) from None
+
+    @property
+    def has_wrong_v2_headers(self) -> bool:
+        return _WRONG_V2_HEADERS.match(self.writer) is not None
+
+    def chunk(self, group: int, column: int) -> Any:
+        return self.chunks[self.groups["first_chunk"][group] + column]
+
+    def ranges(self, groups: Any, columns: Any) -> tuple[Ints, Ints]:
+        """The starts and stops of the bytes that a Parquet reader takes for these chunks."""
+        chosen = np.add.outer(self.groups["first_chunk"][groups], np.asarray(columns, np.int64)).ravel()
+        starts, padding = self.chunks["start"][chosen], 100 if _SHORT_SIZES.match(self.writer) else 0
+        return starts, starts + self.chunks["size"][chosen] + padding
+
+    def text(self, address: int, length: int) -> bytes | None:
+        """Bytes that a field points to."""
+        return _text(self.data, self._base, address, length)
+
+    @cached_property
+    def _base(self) -> int:
+        return address_of(np.frombuffer(self.data, np.uint8))
+
+
+class FooterParser:
+    """Remembers the schemas that it has met. Safe to use from many threads."""
+
+    def __init__(self) -> None:
+        self._schemas: dict[bytes, StoredSchema] = {}
+
+    def parse(self, data: bytes, shown: str) -> Footer:
+        base = address_of(np.frombuffer(data, np.uint8))
+        found, (elements, groups, chunks) = _read(data, base, shown)
+        _, _, start, stop, _, _, _, _, pairs, pairs_end, writer, length, orders, orders_at, orders_end = found
+        text = data[start - base : stop - base]
+        if (schema := self._schemas.get(text)) is None:
+            if len(self._schemas) >= _SCHEMAS_KEPT:
+                self._schemas = {}
+            schema = self._schemas[text] = StoredSchema(text, _storage(elements, shown))
+        if fault := fields.check_chunks(groups, len(groups), chunks, schema.columns, len(schema.columns)):
+            if fault == fields.ENCRYPTED:
+                raise FileError(
+                    f"{shown} is encrypted Parquet, which is not supported; write a decrypted copy"
+                )
+            raise damaged_footer(shown, fields.FAULTS[fault])
+        spans = [
+            _text(data, base, at, end - at) or b""
+            for at, end in ((pairs, pairs_end), (orders_at, orders_end))
+        ]
+        made_by = _text(data, base, writer, length) or b""
+        return Footer(data, shown, schema, b"".join(spans), made_by, orders > 0, groups, chunks)
+
+
+def _text(data: bytes, base: int, address: int, length: int) -> bytes | None:
+    return None if address == ABSENT else data[address - base : address - base + length]
+
+
+def _read(data: bytes, base: int, shown: str) -> tuple[list[int], list[Records]]:
+    counts = [len(data) // 256 + 8, len(data) // 1024 + 8, len(data) // 64 + 8]
+    while True:
+        tables = [np.empty(count, kind.dtype) for count, kind in zip(counts, _TABLES, strict=True)]
+        rows = Rows.table([(address_of(table), table.itemsize // 8, 0, len(table)) for table in tables])
+        reading = Reading.table([(_RULES, base + len(data) - _TRAILER, address_of(rows), 0)])
+        found = np.full(len(File.fields), ABSENT)
+        if not fields.read_file(reading, base, found):
+            raise _unreadable(shown, "it is not the Thrift structure that Parquet defines")
+        room, counts = counts, rows["count"].tolist()
+        if all(count <= most for count, most in zip(counts, room, strict=True)):
+            return found.tolist(), [table[:count] for table, count in zip(tables, counts, strict=True)]
+        counts = [count + 1 for count in counts]
+
+
+_TABLES = (Element, Group, Chunk)
+_RULES = address_of(fields.RULES)
+
+
+def _storage(elements: Records, shown: str) -> Records:
+    """Walk the schema's tree, which is stored depth first, and count the levels down to each leaf."""
+    if not len(elements):
+        raise damaged_footer(shown, "it has no schema")
+    columns: list[tuple[int, ...]] = []
+    open_groups = [[max(0, int(elements["children"][0])), 0, 0, 0]]
+    for kind, length, repetition, children in elements[1:].tolist():
+        while open_groups and not open_groups[-1][0]:
+            open_groups.pop()
+        if not open_groups:
+            break
+        open_groups[-1][0] -= 1
+        _, greatest, element_level, lists = open_groups[-1]
+        greatest += repetition in (_OPTIONAL, _REPEATED)
+        if repetition == _REPEATED:
+            element_level, lists = greatest, lists + 1
+        if children in (0, ABSENT) and kind != ABSENT:
+            columns.append(
+                (len(columns), kind, _SIZES.get(kind, max(length, 1)), greatest, element_level, lists)
+            )
+        else:
+            open_groups.append([max(0, children), greatest, element_level, lists])
+    return Storage.table(columns)
+
+
+def _unreadable(shown: str, reason: str) -> FileError:
+    return FileError(f"cannot read the footer of {shown} ({reason}); write it again or remove it")
+
+
+def damaged_footer(shown: str, reason: object) -> FileError:
+    return FileError(f"the footer of {shown} is damaged ({reason}); write it again or remove it")

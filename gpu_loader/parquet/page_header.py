@@ -1,0 +1,65 @@
+"""The header of a page."""
+
+from gpu_loader.native.kernels import Struct, kernel
+from gpu_loader.parquet.thrift import (
+    BOOL,
+    I32,
+    STRUCT,
+    Field,
+    Reading,
+    clear,
+    compile_rules,
+    read_struct,
+)
+
+DATA_V1, DICTIONARY, DATA_V2 = 0, 2, 3
+
+
+class PageHeader(Struct):
+    """The last three say which kinds of page have their own part in the header."""
+
+    kind: int
+    size: int
+    stored_size: int
+    checksum: int
+    count: int
+    encoding: int
+    definition_encoding: int
+    repetition_encoding: int
+    nulls: int
+    rows: int
+    definition_size: int
+    repetition_size: int
+    compressed: int
+    as_v1: int
+    as_dictionary: int
+    as_v2: int
+
+
+_WIDTH = len(PageHeader.fields)
+
+
+def _numbers(*names: str) -> dict[int, Field]:
+    return {number: Field(I32, True, name) for number, name in enumerate(names, 1)}
+
+
+_V1 = _numbers("count", "encoding", "definition_encoding", "repetition_encoding")
+_V2 = _numbers("count", "nulls", "rows", "encoding", "definition_size", "repetition_size")
+HEADER_RULES = compile_rules(
+    {
+        **_numbers("kind", "size", "stored_size"),
+        4: Field(I32, keep="checksum"),
+        5: Field(STRUCT, keep="as_v1", of=_V1),
+        7: Field(STRUCT, keep="as_dictionary", of=_numbers("count", "encoding")),
+        8: Field(STRUCT, keep="as_v2", of={**_V2, 7: Field(BOOL, keep="compressed")}),
+    },
+    [PageHeader],
+)
+
+
+@kernel
+def read_header(reading: Reading, header: PageHeader, at: int, end: int) -> int:
+    """Gives the address after it. `reading.rules` must be `HEADER_RULES`."""
+    clear(header.address, _WIDTH)
+    reading.end = end
+    return read_struct(reading, 0, at, header.address, 0)

@@ -1,0 +1,17 @@
+"""What a loader keeps from one pass to the next, so that an epoch does not start cold."""
+
+from gpu_loader.catalog import Catalog
+from gpu_loader.columns.layout import BatchLayout
+from gpu_loader.engines.arrow import ArrowMemory
+from gpu_loader.fetch import FooterCache
+from gpu_loader.windows.host.memory import MemoryPool
+
+# Address space, for windows that take about a third more of it than of memory.
+_WINDOWS_POOLED, _LEAST_POOLED = 5, 2**25
+
+
+class KeptMemory:
+    def __init__(self, catalog: Catalog, layout: BatchLayout, window_rows: int) -> None:
+        self.footers, self.arrow = FooterCache(), ArrowMemory(catalog, layout)
+        window_bytes = min(window_rows, catalog.num_rows) * layout.row_bytes(catalog.stored_rows)
+        self.pool = MemoryPool(_WINDOWS_POOLED * window_bytes + _LEAST_POOLED)
