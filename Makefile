@@ -23,6 +23,7 @@ demo: .venv/.demo
 	$(MPIRUN) -np 2 $(BIN)/gpu-loader demo
 
 bench: .venv/.demo
+	$(BIN)/python $(PIP_INSTALL) duckdb polars
 	$(BIN)/gpu-loader bench
 
 lint: .venv/.test $(LINT_NEEDS)

@@ -27,6 +27,12 @@ def real_data():
     return REAL_DATA
 
 
+@pytest.fixture(scope="session")
+def real_inputs(real_data):
+    """Beside it, the files that are not plain Parquet, or that odd writers wrote."""
+    return real_data.parent / "inputs"
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

@@ -105,7 +105,7 @@ def _stack(name: str, stack: Stack, leaves: Leaves) -> BoundSpec:
         leaf = find_leaf(member.name, leaves)
         if stack.dtype and member.dtype not in (None, stack.dtype):
             raise ColumnError(f"Stack {name!r} is {stack.dtype}, and holds {member!r}; keep one dtype=")
-        spec = replace(member, fill=stack.fill) if member.fill is None else member
+        spec = replace(member, fill=stack.fill) if member.fill is None and stack.fill is not None else member
         bound.append(bind_column(member.name, spec, leaf, dtype=stack.dtype))
         if leaf.nesting != "scalar":
             raise ColumnError(

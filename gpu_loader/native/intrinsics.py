@@ -3,7 +3,7 @@
 Nothing here checks bounds. Every access goes through `pointer`, where the fuzzer adds its own check.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar, cast
 
@@ -88,6 +88,18 @@ def high_product(builder: Any, one: Any, other: Any) -> Any:
 
 
 @intrinsic
+def product_32(builder: Any, one: Any, other: Any) -> Any:
+    """The lower 32 bits of a product. A loop of these runs in lanes of that width."""
+    return builder.zext(builder.mul(builder.trunc(one, I32), builder.trunc(other, I32)), I64)
+
+
+@intrinsic
+def shift_32(builder: Any, word: Any, bits: Any) -> Any:
+    """The lower 32 bits of `word`, shifted right."""
+    return builder.zext(builder.lshr(builder.trunc(word, I32), builder.trunc(bits, I32)), I64)
+
+
+@intrinsic
 def choose(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """Without a branch, where one would often be mispredicted."""
     chosen = builder.select(builder.icmp_signed("!=", condition, I64(0)), if_true, if_false)
@@ -155,6 +167,20 @@ def call_returning(builder: Any, function: Any, result: Any, *arguments: Any) ->
 
 
 c_int = intrinsic(lambda b, word: b.sext(b.trunc(word, I32), I64))
+
+
+def constant_table(numbers: Sequence[int]) -> Callable[..., int]:
+    """`table(n)` is the n-th of these uint32."""
+    kind = ir.ArrayType(I32, len(numbers))
+    name = f"table.{hash(tuple(numbers))}"
+
+    def emit(builder: Any, index: Any) -> Any:
+        if name not in builder.module.globals:
+            table = ir.GlobalVariable(builder.module, kind, name)
+            table.linkage, table.global_constant, table.initializer = "internal", True, kind(list(numbers))
+        return builder.zext(builder.load(builder.gep(builder.module.globals[name], [I64(0), index])), I64)
+
+    return intrinsic(emit)
 
 
 def _from_libc(name: str) -> Callable[..., int]:

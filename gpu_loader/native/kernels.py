@@ -22,6 +22,7 @@ Records = NDArray[Any]
 
 _entries: dict[str, list["Kernel"]] = defaultdict(list)
 _loading = threading.Lock()
+_POINTER_AT, _OBJECT_HEADER = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 class Struct:
@@ -55,6 +56,12 @@ class Struct:
     @classmethod
     def offset_of(cls, name: str) -> int:
         return int(cast(Any, cls.dtype.fields)[name][1])
+
+    @classmethod
+    def offsets_of(cls, wanted: "type[Struct]") -> list[int]:
+        """Of each struct of that kind inside this one, at any depth."""
+        inner = [(cls.offset_of(name), kind) for name, kind in cls.fields.items() if issubclass(kind, Struct)]
+        return [0] if cls is wanted else [at + more for at, kind in inner for more in kind.offsets_of(wanted)]
 
     @classmethod
     def table(cls, rows: list[tuple[Any, ...]]) -> Records:
@@ -101,6 +108,11 @@ def for_each_size(function: _Function) -> _Function:
     return cast(_Function, Kernel(function, False, (1, 2, 4, 8), False))
 
 
+def for_each_code_size(function: _Function) -> _Function:
+    """As `for_each_size`, for 2 or 4."""
+    return cast(_Function, Kernel(function, False, (2, 4), False))
+
+
 def entry(function: Callable[..., Any]) -> Callable[..., int]:
     """A kernel that Python calls."""
     return _as_entry(Kernel(function, False, (), False))
@@ -124,7 +136,10 @@ def preload(an_entry: Any) -> None:
 
 def address_of(array: Any) -> int:
     """Where an array starts. A number stands for itself, and None for no array."""
-    return array.ctypes.data if isinstance(array, np.ndarray) else int(array or 0)
+    if not isinstance(array, np.ndarray):
+        return int(array or 0)
+    # The first field of numpy's struct, since `array.ctypes.data` takes five times as long.
+    return _POINTER_AT(id(array) + _OBJECT_HEADER).value
 
 
 def signed(word: int) -> int:

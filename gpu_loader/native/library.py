@@ -78,6 +78,7 @@ def _digest(kernels: Sequence[Kernel], sources: Mapping[str, bytes]) -> str:
     for text in (*sources.values(), *(Path(__file__).with_name(name).read_bytes() for name in _COMPILER)):
         digest.update(text)
     for kernel in kernels:
+        digest.update(kernel.name.encode())
         for value in (*_used_globals(kernel), *kernel.function.__annotations__.values()):
             if isinstance(value, int | float) or hasattr(value, "layout"):
                 digest.update(repr(getattr(value, "layout", value)).encode())

@@ -1,8 +1,8 @@
 """Buffers that kernels grow, and elements whose size is known only at run time."""
 
-from gpu_loader.native.intrinsics import c_free, c_realloc, choose, i64, u8, u16, u32
+from gpu_loader.native.intrinsics import c_free, c_realloc, i64, u8, u16, u32
 from gpu_loader.native.kernels import Struct, for_each_size, inlined, kernel
-from gpu_loader.native.vectors import SLACK, fill_64
+from gpu_loader.native.vectors import SLACK, copy_64, fill_64
 
 
 class Buffer(Struct):
@@ -61,6 +61,17 @@ def fill(array: int, count: int, value: int, size: int) -> None:
 @inlined
 def fill_past(array: int, count: int, value: int, size: int) -> None:
     """As `fill`, into the slack too: a loop of uncertain length would mispredict its end."""
-    word = value * choose(size == 1, 0x0101010101010101, choose(size == 4, 0x0000000100000001, 1))
+    word = (
+        value
+        if size == 8
+        else (value & (1 << 8 * size) - 1)
+        * (0x0101010101010101 if size == 1 else 0x0001000100010001 if size == 2 else 2**32 + 1)
+    )
     for offset in range(0, count * size, 64):
         fill_64(array + offset, word)
+
+
+@inlined
+def copy_past(target: int, source: int, length: int) -> None:
+    for offset in range(0, length, 64):
+        copy_64(target + offset, source + offset)

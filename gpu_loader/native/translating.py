@@ -51,11 +51,15 @@ class Translator:
     def __init__(self, kernel: Kernel, builder: Any, functions: Mapping[Kernel, Any]) -> None:
         self._kernel, self._builder, self._functions = kernel, builder, functions
         self._variables: dict[str, Typed] = {}
+        self._constants = dict(kernel.function.__globals__)
         self._loops: list[tuple[Any, Any]] = []
 
     def translate(self, tree: ast.FunctionDef, arguments: list[Any]) -> None:
         for (name, kind), value in zip(kinds_of(self._kernel)[1].items(), arguments, strict=True):
-            self._store(ast.Name(name), Typed(kind, value))
+            if isinstance(value, int):
+                self._constants[name] = value
+            else:
+                self._store(ast.Name(name), Typed(kind, value))
         self._block(tree.body[ast.get_docstring(tree) is not None :])
         self._builder.ret(ir_type(kinds_of(self._kernel)[0])(0))
 
@@ -189,7 +193,7 @@ class Translator:
             case ast.Name(id=name) if name in self._variables:
                 return Typed(self._variables[name].kind, self._builder.load(self._variables[name].value))
             case ast.Name(id=name):
-                return _constant(self._kernel.function.__globals__[name])
+                return _constant(self._constants[name])
             case ast.Constant(value=number):
                 return _constant(number)
             case ast.Attribute(value=owner, attr="address"):

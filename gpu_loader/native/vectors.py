@@ -7,10 +7,10 @@ from typing import Any
 from llvmlite import ir
 
 from gpu_loader.native import intrinsics
-from gpu_loader.native.intrinsics import I8, I16, I32, I64, intrinsic
+from gpu_loader.native.intrinsics import I8, I32, I64, intrinsic, u16
 
 MOST_PACKED_BITS = 24
-SLACK = 64
+SLACK = 128
 """Bytes that a kernel may read or write past the end of a buffer, which must have room for that."""
 
 
@@ -24,6 +24,11 @@ def _load(builder: Any, address: Any, element: Any, count: int) -> Any:
 
 def _store(builder: Any, address: Any, value: Any, align: int = 1) -> Any:
     return builder.store(value, intrinsics.pointer(builder, address, value.type), align=align)
+
+
+def _repeated(builder: Any, value: Any, count: int) -> Any:
+    one = builder.insert_element(ir.VectorType(value.type, count)(ir.Undefined), value, I32(0))
+    return builder.shuffle_vector(one, one, _lanes([0] * count))
 
 
 def _step(builder: Any, address: Any, count: Any, stride: Any) -> Any:
@@ -70,8 +75,7 @@ def copy_64(builder: Any, target: Any, source: Any) -> None:
 @intrinsic
 def fill_64(builder: Any, target: Any, word: Any) -> None:
     """Eight copies of an int64."""
-    one = builder.insert_element(ir.VectorType(I64, 8)(ir.Undefined), word, I32(0))
-    _store(builder, target, builder.shuffle_vector(one, one, _lanes([0] * 8)))
+    _store(builder, target, _repeated(builder, word, 8))
 
 
 @intrinsic
@@ -82,11 +86,21 @@ def zero_bytes(builder: Any, address: Any) -> Any:
 
 
 @intrinsic
-def unpack_bits(builder: Any, out: Any, packed: Any, groups: Any, width: Any) -> None:
-    """Groups of eight values of `width` bits, into uint32."""
-    words = ir.VectorType(I32, 8)
+def any_above(builder: Any, codes: Any, bound: Any, size: Any) -> Any:
+    """Whether any of 32 codes is above `bound`. `size` must be a constant."""
+    kind = ir.IntType(8 * size.constant)
+    limit = _repeated(builder, builder.trunc(bound, kind), 32)
+    return builder.zext(
+        builder.bitcast(builder.icmp_unsigned(">", _load(builder, codes, kind, 32), limit), I32), I64
+    )
+
+
+@intrinsic
+def unpack_bits(builder: Any, out: Any, packed: Any, groups: Any, width: Any, size: Any) -> None:
+    """Groups of eight values of `width` bits, into words of `size` bytes, which must be a constant."""
+    words, narrow = ir.VectorType(I32, 8), ir.VectorType(ir.IntType(8 * size.constant), 8)
     # One loop for each width, because only a constant shuffle is portable.
-    for bits in _cases(builder, width, range(1, MOST_PACKED_BITS + 1)):
+    for bits in _cases(builder, width, range(1, min(MOST_PACKED_BITS, 8 * size.constant) + 1)):
         with _counting(builder, groups) as group:
             octets = _load(builder, _step(builder, packed, group, I64(bits)), I8, 32)
             # Each value's word starts at its first byte, unless all eight fit in one word.
@@ -94,59 +108,46 @@ def unpack_bits(builder: Any, out: Any, packed: Any, groups: Any, width: Any) ->
             order = _lanes([first + octet for first in firsts for octet in range(4)])
             spread = builder.bitcast(builder.shuffle_vector(octets, octets, order), words)
             shifted = builder.lshr(spread, _lanes([n * bits - 8 * first for n, first in enumerate(firsts)]))
-            _store(
-                builder, _step(builder, out, group, I64(32)), builder.and_(shifted, _lanes([2**bits - 1] * 8))
-            )
-
-
-def _gathered(builder: Any, table: Any, indices: Any, index_kind: Any, size: int) -> Any:
-    # By single loads: some processors' gather instruction is several times slower.
-    kind = ir.IntType(8 * size)
-    run = ir.VectorType(kind, 16)(ir.Undefined)
-    for lane in range(16):
-        index = builder.load(intrinsics.pointer(builder, indices, index_kind, I64(lane)), align=1)
-        value = builder.load(intrinsics.pointer(builder, table, kind, builder.zext(index, I64)), align=1)
-        run = builder.insert_element(run, value, I32(lane))
-    return run
+            values = builder.trunc(builder.and_(shifted, _lanes([2**bits - 1] * 8)), narrow)
+            _store(builder, _step(builder, out, group, I64(8 * size.constant)), values)
 
 
 @intrinsic
-def look_up_16(builder: Any, out: Any, table: Any, codes: Any, size: Any) -> None:
-    """`out[:16] = table[codes[:16]]`, with uint32 codes."""
-    for constant in _cases(builder, size, (1, 2, 4, 8)):
-        _store(builder, out, _gathered(builder, table, codes, I32, constant))
-
-
-@intrinsic
-def gather_run(builder: Any, out: Any, values: Any, rows: Any, past_cache: Any, size: Any) -> None:
-    """`out[:16] = values[rows[:16]]`, with uint16 rows.
+def gather_run(
+    builder: Any, out: Any, values: Any, codes: Any, rows: Any, past_cache: Any, size: Any
+) -> None:
+    """`out[:16] = values[codes[rows[:16]]]`, with uint16 rows and codes. `codes` may be the constant 0.
 
     Writing past the cache spares reading what is overwritten. It needs an address that is a multiple of 64.
     """
-    for constant in _cases(builder, size, (1, 2, 4, 8)):
-        run = _gathered(builder, values, rows, I16, constant)
-        with builder.if_else(builder.icmp_signed("!=", past_cache, I64(0))) as (streamed, cached):
-            with streamed:
-                store = _store(builder, out, run, align=64)
-                store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
-            with cached:
-                _store(builder, out, run)
+    kind = ir.IntType(8 * size.constant)
+    run = ir.VectorType(kind, 16)(ir.Undefined)
+    # By single loads: since a flaw in the gather instruction was patched, it can be ten times slower.
+    for lane in range(16):
+        index = u16.load(builder, rows, I64(lane))
+        index = index if isinstance(codes, ir.Constant) else u16.load(builder, codes, index)
+        run = builder.insert_element(
+            run, builder.load(intrinsics.pointer(builder, values, kind, index), align=1), I32(lane)
+        )
+    with builder.if_else(builder.icmp_signed("!=", past_cache, I64(0))) as (streamed, cached):
+        with streamed:
+            store = _store(builder, out, run, align=64)
+            store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+        with cached:
+            _store(builder, out, run)
 
 
 @intrinsic
 def transpose_tile(builder: Any, out: Any, stride: Any, source: Any, size: Any) -> None:
     """8 by 8 values, from lines of 16 into lines that are `stride` bytes apart."""
-    for constant in _cases(builder, size, (1, 2, 4, 8)):
-        kind = ir.IntType(8 * constant)
-        lines = [_load(builder, builder.add(source, I64(16 * constant * n)), kind, 8) for n in range(8)]
-        for distance in (1, 2, 4):
-            low = _lanes([lane if not lane & distance else 8 + lane - distance for lane in range(8)])
-            high = _lanes([lane + distance if not lane & distance else 8 + lane for lane in range(8)])
-            lines = [
-                builder.shuffle_vector(
-                    lines[n & ~distance], lines[n | distance], high if n & distance else low
-                )
-                for n in range(8)
-            ]
-        for number, line in enumerate(lines):
-            _store(builder, _step(builder, out, I64(number), stride), line)
+    kind = ir.IntType(8 * size.constant)
+    lines = [_load(builder, builder.add(source, I64(16 * size.constant * n)), kind, 8) for n in range(8)]
+    for distance in (1, 2, 4):
+        low = _lanes([lane if not lane & distance else 8 + lane - distance for lane in range(8)])
+        high = _lanes([lane + distance if not lane & distance else 8 + lane for lane in range(8)])
+        lines = [
+            builder.shuffle_vector(lines[n & ~distance], lines[n | distance], high if n & distance else low)
+            for n in range(8)
+        ]
+    for number, line in enumerate(lines):
+        _store(builder, _step(builder, out, I64(number), stride), line)

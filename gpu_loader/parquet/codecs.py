@@ -10,8 +10,16 @@ from functools import cache
 import numpy as np
 import pyarrow.lib
 
-from gpu_loader.native.intrinsics import c_int, call_returning, call_with, i64, u8, u32, virtual
-from gpu_loader.native.kernels import Records, Struct, address_of, kernel
+from gpu_loader.native.intrinsics import (
+    c_int,
+    call_returning,
+    call_with,
+    constant_table,
+    i64,
+    u8,
+    virtual,
+)
+from gpu_loader.native.kernels import Struct, kernel
 from gpu_loader.parquet.snappy import unsnap
 
 UNCOMPRESSED, SNAPPY, GZIP, LZO, BROTLI, HADOOP_LZ4, ZSTD, LZ4_RAW = range(8)
@@ -29,13 +37,12 @@ class Decompressor(Struct):
     status: int
     value: int
     create: int
-    crc_tables: int
     kind: int
     codec: int
 
 
 def new_decompressor() -> tuple[int, ...]:
-    return Decompressor.row(create=_arrow_factory(), crc_tables=address_of(_crc_tables()))
+    return Decompressor.row(create=_arrow_factory())
 
 
 @cache
@@ -51,15 +58,16 @@ def _arrow_factory() -> int:
     return create if functions[_INIT] == init else 0
 
 
-@cache
-def _crc_tables() -> Records:
+def _crc_steps() -> list[int]:
     """What each byte adds to a CRC-32, for each number of bytes that follow it."""
-    table, tables = np.arange(256, dtype=np.uint32), []
-    for _ in range(_CRC_BYTES):
-        for _ in range(8):
-            table = table >> 1 ^ (table & 1) * np.uint32(0xEDB88320)
-        tables.append(table)
-    return np.concatenate(tables)
+    table, steps = np.arange(256, dtype=np.uint32), list[int]()
+    for bit in range(1, 8 * _CRC_BYTES + 1):
+        table = table >> 1 ^ (table & 1) * np.uint32(0xEDB88320)
+        steps += [] if bit % 8 else table.tolist()
+    return steps
+
+
+_crc_step = constant_table(_crc_steps())
 
 
 @kernel
@@ -88,14 +96,14 @@ def close_decompressor(state: Decompressor) -> None:
 
 
 @kernel
-def has_checksum(state: Decompressor, checksum: int, at: int, size: int) -> int:
-    tables, crc, whole = u32(state.crc_tables), 0xFFFFFFFF, size & -_CRC_BYTES
+def has_checksum(checksum: int, at: int, size: int) -> int:
+    crc, whole = 0xFFFFFFFF, size & -_CRC_BYTES
     for offset in range(0, whole, _CRC_BYTES):
         low, high, crc = i64(at + offset)[0] ^ crc, i64(at + offset)[1], 0
         for place in range(8):
-            crc ^= tables[(7 - place << 8) + (high >> 8 * place & 255)]
+            crc ^= _crc_step((7 - place << 8) + (high >> 8 * place & 255))
         for place in range(8):
-            crc ^= tables[(15 - place << 8) + (low >> 8 * place & 255)]
+            crc ^= _crc_step((15 - place << 8) + (low >> 8 * place & 255))
     for offset in range(whole, size):
-        crc = tables[(crc ^ u8(at)[offset]) & 255] ^ crc >> 8
+        crc = _crc_step((crc ^ u8(at)[offset]) & 255) ^ crc >> 8
     return c_int(crc ^ 0xFFFFFFFF) == checksum

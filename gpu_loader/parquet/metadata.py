@@ -126,7 +126,7 @@ def _read(data: bytes, base: int, shown: str) -> tuple[list[int], list[Records]]
         tables = [np.empty(count, kind.dtype) for count, kind in zip(counts, _TABLES, strict=True)]
         rows = Rows.table([(address_of(table), table.itemsize // 8, 0, len(table)) for table in tables])
         reading = Reading.table([(_RULES, base + len(data) - _TRAILER, address_of(rows), 0)])
-        found = np.full(len(File.fields), ABSENT)
+        found = _NOTHING_FOUND.copy()
         if not fields.read_file(reading, base, found):
             raise _unreadable(shown, "it is not the Thrift structure that Parquet defines")
         room, counts = counts, rows["count"].tolist()
@@ -135,6 +135,7 @@ def _read(data: bytes, base: int, shown: str) -> tuple[list[int], list[Records]]
         counts = [count + 1 for count in counts]
 
 
+_NOTHING_FOUND = np.full(len(File.fields), ABSENT)
 _TABLES = (Element, Group, Chunk)
 _RULES = address_of(fields.RULES)
 

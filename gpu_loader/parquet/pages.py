@@ -126,7 +126,7 @@ def open_page(pages: Pages) -> int:
     stored, size, levels = header.stored_size, header.size, 0
     at = _bytes_at(pages.input, pages.offset, stored, _HEADER_GUESS if stored > _READ_AHEAD else _READ_AHEAD)
     pages.offset += stored
-    if not at or (header.checksum != ABSENT and not has_checksum(state, header.checksum, at, stored)):
+    if not at or (header.checksum != ABSENT and not has_checksum(header.checksum, at, stored)):
         return DECLINED
     if header.kind == DATA_V2:
         levels = header.repetition_size + header.definition_size

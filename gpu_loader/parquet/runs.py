@@ -1,9 +1,9 @@
 """Parquet's mixture of repeated and bit-packed runs, which holds levels, dictionary codes and bools."""
 
 from gpu_loader.native.intrinsics import i64, u8, u32
-from gpu_loader.native.kernels import Struct, inlined, kernel
-from gpu_loader.native.memory import fill_past, store
-from gpu_loader.native.vectors import unpack_bits
+from gpu_loader.native.kernels import Struct, for_each_code_size, inlined, kernel
+from gpu_loader.native.memory import fill_past, load, store
+from gpu_loader.native.vectors import any_above, unpack_bits
 from gpu_loader.parquet.thrift import read_varint
 
 PACKED = -1
@@ -65,8 +65,8 @@ def _read_runs(runs: Runs, out: int, count: int, size: int) -> int:
                 store(out, index, (u32(runs.at + (bit >> 3))[0] >> (bit & 7)) & ((1 << width) - 1), size)
             runs.at += width * (first + taken == 8)
         else:
-            if size == 4:
-                unpack_bits(out, runs.at, (taken + 7) >> 3, width)
+            if size > 1:
+                _unpack(out, runs.at, (taken + 7) >> 3, width, size)
             else:
                 _unpack_to_bytes(out, runs.at, (taken + 7) >> 3, width)
             runs.at += (taken >> 3) * width
@@ -86,15 +86,22 @@ def _unpack_to_bytes(out: int, packed: int, groups: int, width: int) -> None:
         i64(out)[group] = word & ones | (word >> width & ones) << 8
 
 
-@kernel
-def read_codes(runs: Runs, out: int, count: int, bound: int) -> int:
-    """Into uint32. Whether they are there, and all below `bound`."""
-    if not _read_runs(runs, out, count, 4):
+@for_each_code_size
+def _unpack(out: int, packed: int, groups: int, width: int, size: int) -> None:
+    unpack_bits(out, packed, groups, width, size)
+
+
+@for_each_code_size
+def read_codes(runs: Runs, out: int, count: int, bound: int, size: int) -> int:
+    """Whether they are there, and all below `bound`."""
+    if runs.width > 8 * size or not _read_runs(runs, out, count, size):
         return False
-    largest = 0
-    for index in range(count if bound < 1 << runs.width else 0):
-        largest = max(largest, u32(out)[index])
-    return largest < bound
+    above = 0
+    for first in range(0, count & -32, 32):
+        above |= any_above(out + size * first, bound - 1, size)
+    for index in range(count & -32, count):
+        above |= load(out, index, size) >= bound
+    return bound > 0 and not above
 
 
 @kernel

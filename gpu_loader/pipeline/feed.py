@@ -8,7 +8,7 @@ from typing import TypeVar
 from gpu_loader.engines.protocol import memory_named
 from gpu_loader.plan.shares import RemainingSteps
 from gpu_loader.plan.windows import Window
-from gpu_loader.windows.block import Block, concat
+from gpu_loader.windows.block import Block, Span, concat
 from gpu_loader.windows.protocol import PendingWindow, WindowBuilder
 
 _MOST_WINDOWS_AHEAD = 32
@@ -49,6 +49,17 @@ class Feed:
             blocks.append(self._advance(missing))
         return concat(blocks)
 
+    def spans(self, rows: int) -> list[Span]:
+        """The next rows, for a caller who will copy them."""
+        spans = []
+        while rows:
+            if self._at == self._block.rows:
+                self._next_window()
+            start, self._at = self._at, min(self._at + rows, self._block.rows)
+            spans.append(Span(self._block, start, self._at))
+            rows -= self._at - start
+        return spans
+
     def _advance(self, most: int) -> Block:
         start, self._at = self._at, min(self._at + most, self._block.rows)
         return self._block.slice(start, self._at)
@@ -63,7 +74,7 @@ class Feed:
 
     def look_ahead(self) -> None:
         """Start what the budget allows."""
-        while self._fetch() and self._has_room(self._decoding, self._fetching[0][0].rows):
+        while self._fetch() and self._may_decode(self._fetching[0][0]):
             self._decoding.append(self._fetching.popleft())
             self._decoding[-1][1].start()
 
@@ -71,6 +82,10 @@ class Feed:
         while self._has_room(self._fetching, 1) and (window := next(self._windows, None)):
             self._fetching.append((window, self._builder.prepare(window)))
         return bool(self._fetching)
+
+    def _may_decode(self, window: Window) -> bool:
+        # A shuffled window is smaller than the buffer only where an epoch is, and two of those are enough.
+        return self._has_room(self._decoding, window.rows if window.key is None else self._budget)
 
     def _has_room(self, queue: _Queue, rows: int) -> bool:
         held = sum(window.rows for window, _ in queue)

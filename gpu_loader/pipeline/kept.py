@@ -13,5 +13,6 @@ _WINDOWS_POOLED, _LEAST_POOLED = 5, 2**25
 class KeptMemory:
     def __init__(self, catalog: Catalog, layout: BatchLayout, window_rows: int) -> None:
         self.footers, self.arrow = FooterCache(), ArrowMemory(catalog, layout)
-        window_bytes = min(window_rows, catalog.num_rows) * layout.row_bytes(catalog.stored_rows)
+        self.row_bytes = layout.row_bytes(catalog.stored_rows)
+        window_bytes = min(window_rows, catalog.num_rows) * self.row_bytes
         self.pool = MemoryPool(_WINDOWS_POOLED * window_bytes + _LEAST_POOLED)

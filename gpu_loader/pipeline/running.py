@@ -18,6 +18,7 @@ from gpu_loader.pipeline.batches import Batch, Slicer
 from gpu_loader.pipeline.engine_choice import EngineChooser
 from gpu_loader.pipeline.feed import Feed, windows_ahead
 from gpu_loader.pipeline.kept import KeptMemory
+from gpu_loader.pipeline.lanes import interleave
 from gpu_loader.pipeline.stats import Stats
 from gpu_loader.plan.shares import Plan, RemainingRows
 from gpu_loader.plan.windows import Window
@@ -31,8 +32,9 @@ from gpu_loader.world.devices import default_threads
 _TENSORS_AT_ONCE = 512
 # From this many elements on, torch shares an operation out to threads, which then spin on our cores.
 _SERIAL_ELEMENTS = 2**15
-# Padded lists should still be in the cache when the caller gets them.
-_PADDED_AT_ONCE = 2**21
+# Bytes of lists that are padded, and of lanes that are joined, at a time.
+_PADDED_AT_ONCE = 2**22
+_JOINED_AT_ONCE = 2**24
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ class Pipeline:
         self._padded_bytes = sum(
             8 * (column.spec.length or 0) for column, _ in kept.arrow.targets.heaps if column.form == "dense"
         )
+        self._allocate = kept.pool.empty
+        self._row_bytes = kept.row_bytes + self._padded_bytes
         receive = partial(_receive, source.warned, to.stats)
         try:
             with memory_named(buffer):
@@ -115,6 +119,20 @@ class Pipeline:
             if step < schedule.full_steps and len(self.feeds) == 1:
                 block = self.feeds[0].take(size, min(at_once, schedule.full_steps - step))
                 batches, rows = self.slicer.batches(block, size), size
+            elif step < schedule.full_steps:
+                lanes = len(self.feeds)
+                steps = min(
+                    max(1, _JOINED_AT_ONCE // (lanes * size * self._row_bytes)),
+                    _TENSORS_AT_ONCE,
+                    schedule.full_steps - step,
+                )
+                block = interleave(
+                    [span for feed in self.feeds for span in feed.spans(steps * size)],
+                    lanes,
+                    steps,
+                    self._allocate,
+                )
+                batches, rows = self.slicer.batches(block, lanes * size), lanes * size
             else:
                 counts = (schedule.taken(step + 1) - schedule.taken(step))[self._shares].tolist()
                 block = self._join(counts, size if schedule.ending == "pad" else None)
@@ -130,12 +148,15 @@ class Pipeline:
         self._shut_down()
 
     def _join(self, counts: Sequence[int], pad_to: int | None) -> Block:
+        pairs = zip(self.feeds, counts, strict=True)
+        if pad_to is None and len(self.feeds) > 1:
+            return interleave(
+                [span for feed, count in pairs for span in feed.spans(count)], 1, 1, self._allocate
+            )
         blocks = []
-        for feed, count in zip(self.feeds, counts, strict=True):
-            if pad_to is None:
-                blocks.append(feed.take(count))
-            else:
-                blocks += self.slicer.filled_up(feed.take(count) if count else None, pad_to)
+        for feed, count in pairs:
+            block = feed.take(count) if count else None
+            blocks += [block] if block and pad_to is None else self.slicer.filled_up(block, pad_to or 0)
         return blocks[0] if len(blocks) == 1 else concat(blocks)
 
 

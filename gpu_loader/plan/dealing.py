@@ -11,13 +11,13 @@ import numpy as np
 from gpu_loader.native.arrays import Ints
 from gpu_loader.native.intrinsics import fill_bytes, i64, shift_right, u16, u32
 from gpu_loader.native.kernels import Struct, address_of, entry, inlined, kernel, signed
-from gpu_loader.plan.randomness import BLOCK, child_key, fill_permutation
+from gpu_loader.plan.randomness import ROOM, child_key, fill_permutation
 from gpu_loader.plan.windows import Window
 
 RUN = 16
 STRIPE = 2**14
 LONGEST_STRIPE = STRIPE + RUN - 1
-PERMUTING_BYTES = 4 * (LONGEST_STRIPE + BLOCK)
+PERMUTING_BYTES = 4 * (LONGEST_STRIPE + ROOM)
 
 
 class Hand(Struct):
@@ -49,7 +49,7 @@ class Dealing:
         self._hands["rows"][:-1] = [piece.stop - piece.start for piece in window.pieces]
         runs, spare = window.rows // RUN + 1, RUN * len(window.pieces)
         # The slots, then room to sort the turns and to permute the pool, then the order.
-        self._memory = np.empty(8 * (4 * runs + 2 * spare + BLOCK) + 2 * window.rows, np.uint8)
+        self._memory = np.empty(8 * (4 * runs + 2 * spare + ROOM) + 2 * window.rows, np.uint8)
         at, key = address_of(self._memory), signed(window.key or 0)
         self.deal = Deal.table(
             [(window.key is not None, key, len(window.pieces), address_of(self._hands), at)]
@@ -66,7 +66,7 @@ def lay_out(deal: Deal) -> None:
     run_slots = deal.scratch
     spare_slots, first_row = run_slots + 8 * (rows // RUN + 1), 0
     deal.scratch = spare_slots + 8 * spare
-    order = deal.scratch + 8 * (3 * (rows // RUN + 1) + spare + BLOCK)
+    order = deal.scratch + 8 * (3 * (rows // RUN + 1) + spare + ROOM)
     for piece in range(deal.pieces + 1):
         hand = Hand(deal.hands, piece)
         hand.first_row, hand.order, hand.run_slots, hand.spare_slots = (
@@ -223,5 +223,5 @@ def _window_order(deal: Deal, stripe: Stripe, scratch: int, order: int) -> None:
 def window_order(window: Window, out: Ints | None = None) -> Ints:
     """Both levels as one gather: for each slot, its row among the pieces laid end to end."""
     order, dealing = np.empty(window.rows, np.int64) if out is None else out, Dealing(window)
-    _window_order(dealing.deal, Stripe.zeros(), np.empty(LONGEST_STRIPE + BLOCK, np.int64), order)
+    _window_order(dealing.deal, Stripe.zeros(), np.empty(LONGEST_STRIPE + ROOM, np.int64), order)
     return order

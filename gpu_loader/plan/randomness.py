@@ -7,14 +7,15 @@ never changes the order.
 import numpy as np
 
 from gpu_loader.native.arrays import Ints
-from gpu_loader.native.intrinsics import shift_right, u32
+from gpu_loader.native.intrinsics import product_32, shift_32, shift_right, u32
 from gpu_loader.native.kernels import brief_entry, entry, inlined, kernel, signed
 
 _WORD = 2**64 - 1
 _GOLDEN, _MIX_1, _MIX_2 = map(signed, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 # Narrower halves would favour some orders of a short piece.
 _LEAST_BITS = 8
-BLOCK = 2**_LEAST_BITS
+_BLOCK = 2**_LEAST_BITS
+ROOM = _BLOCK + 1
 
 
 @inlined
@@ -36,41 +37,38 @@ def derive_key(*parts: int) -> int:
 
 @inlined
 def _scramble(half: int, key: int, shift: int) -> int:
-    # The masks keep every step in 32 bits, which lets the compiler run eight at once.
-    word = (half + key) * 0x85EBCA6B & 0xFFFFFFFF
-    return ((word ^ word >> 15) * 0xC2B2AE35 & 0xFFFFFFFF) >> (shift & 31)
+    word = product_32(half + key, 0x85EBCA6B)
+    return shift_32(product_32(word ^ shift_32(word, 15), 0xC2B2AE35), shift)
 
 
 @kernel
 def fill_permutation(out: int, count: int, key: int) -> None:
-    """A permutation of `range(count)`, as uint32. `out` needs room for a `BLOCK` more.
+    """A permutation of `range(count)`, as uint32. `out` needs room for `ROOM` more.
 
     A Feistel network permutes the next power of two, and the outputs below `count` are kept in order.
     """
     bits = _LEAST_BITS
     while 1 << bits < count:
         bits += 1
-    low_bits = bits >> 1 & 31
+    low_bits = bits >> 1
     to_low, to_high = 32 - low_bits, 32 - bits + low_bits
     k0, k1, k2 = child_key(key, 0) >> 32, child_key(key, 1) >> 32, child_key(key, 2) >> 32
     k3, k4, k5 = child_key(key, 3) >> 32, child_key(key, 4) >> 32, child_key(key, 5) >> 32
-    kept = first = 0
+    kept, first, block = 0, 0, u32(out + 4 * (count + 1))
     while kept < count:
-        block = u32(out + 4 * kept)
-        for at in range(BLOCK):
-            word = first + at & 0xFFFFFFFF
-            high, low = word >> low_bits, word & (1 << low_bits) - 1
+        for at in range(_BLOCK):
+            high, low = shift_32(first + at, low_bits), first + at & (1 << low_bits) - 1
             high ^= _scramble(low, k0, to_high)
             low ^= _scramble(high, k1, to_low)
             high ^= _scramble(low, k2, to_high)
             low ^= _scramble(high, k3, to_low)
             high ^= _scramble(low, k4, to_high)
-            block[at] = high << low_bits | low ^ _scramble(high, k5, to_low)
-        for at in range(BLOCK):
+            block[at] = product_32(high, 1 << low_bits) | low ^ _scramble(high, k5, to_low)
+        for at in range(_BLOCK):
             # Stored always and kept by the count: a branch here would be mispredicted half the time.
             value = u32(out)[kept] = block[at]
             kept += value < count
-        first += BLOCK
+        first += _BLOCK
 
 
 @entry
@@ -85,6 +83,6 @@ def _child_key(key: int, number: int) -> int:
 
 def seeded_order(count: int, *parts: int) -> Ints:
     """A permutation of `range(count)` that depends on `parts` alone."""
-    order = np.empty(count + BLOCK, np.uint32)
+    order = np.empty(count + ROOM, np.uint32)
     _fill_permutation(order, count, signed(derive_key(*parts)))
     return order[:count].astype(np.int64)

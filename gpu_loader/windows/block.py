@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,14 @@ from gpu_loader.columns.convert import Unpadded
 def torch_dtype(name: str) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, name)
     return dtype
+
+
+def as_tensor(held: Any, dtype: str) -> Tensor:
+    """An engine's array, where it is and without a copy."""
+    if not isinstance(held, Tensor):
+        held = torch.from_numpy(held)
+    tensor: Tensor = held.view(torch_dtype(dtype)) if dtype == "bfloat16" else held
+    return tensor
 
 
 @dataclass(frozen=True)
@@ -40,15 +49,17 @@ class LateLists:
     """Lists that are padded only a few batches at a time, since their padding may be most of their size."""
 
     lists: Unpadded
-    pad: Callable[[Unpadded], Tensor]
+    pad: Callable[[int, int], Tensor]
+    """Gives these rows of `lists`."""
+    start: int
+    stop: int
 
     def slice(self, start: int, stop: int) -> "LateLists":
-        values, starts, lengths = self.lists
-        return LateLists(Unpadded(values, starts[start:stop], lengths[start:stop]), self.pad)
+        return LateLists(self.lists, self.pad, self.start + start, self.start + stop)
 
 
 def padded(part: Any) -> Any:
-    return part.pad(part.lists) if isinstance(part, LateLists) else part
+    return part.pad(part.start, part.stop) if isinstance(part, LateLists) else part
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,26 @@ class Block:
             for name, part in self.parts.items()
         }
         return Block(stop - start, parts)
+
+    def only(self, names: Sequence[str]) -> "Block":
+        return Block(self.rows, {name: self.parts[name] for name in names})
+
+    @cached_property
+    def addresses(self) -> NDArray[np.int64]:
+        """Of the parts that are tensors in host memory, in order."""
+        return np.array([part.data_ptr() for part in self.parts.values() if is_on_host(part)], np.int64)
+
+
+def is_on_host(part: Any) -> bool:
+    return isinstance(part, Tensor) and part.is_cpu
+
+
+class Span(NamedTuple):
+    """Rows of a block that have not been sliced out."""
+
+    block: Block
+    start: int
+    stop: int
 
 
 _SLICED = (Ragged, LateLists)

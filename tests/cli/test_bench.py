@@ -54,3 +54,20 @@ def test_a_users_own_files(real_data, tables, capsys):
 def test_bad_arguments(words, message, capsys):
     assert main(["bench", *words]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_the_ten_shapes(tables, capsys):
+    assert (
+        main(
+            ["bench", "--shape", "all", "--scale", "0.002", "--repeats", "1", "--json", "--keep", str(tables)]
+        )
+        == 0
+    )
+    found = json.loads(capsys.readouterr().out)
+    assert (len(found["shapes"]), found["tables"]) == (10, [])
+    for shape in found["shapes"]:
+        assert shape["share_of_limit"] == pytest.approx(
+            shape["rows_per_second"] / shape["limit_rows_per_second"]
+        )
+    assert main(["bench", "--shape", "trips", "--scale", "0.002", "--keep", str(tables)]) == 0
+    assert "geometric mean" in capsys.readouterr().out

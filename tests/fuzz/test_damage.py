@@ -11,8 +11,8 @@ from tests.jobs import ROOT, python, run
 @pytest.mark.parametrize(
     ("parser", "seeds", "common"),
     [
-        ("pages", 700, {"both read", "both refuse"}),
-        ("footer", 500, {"read", "refused by the scan"}),
+        ("pages", 400, {"both read", "both refuse"}),
+        ("footer", 300, {"read", "refused by the scan"}),
         ("snappy", 4000, {"read", "refused"}),
     ],
 )

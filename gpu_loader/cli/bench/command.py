@@ -8,7 +8,10 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,25 +19,30 @@ import torch
 
 from gpu_loader.arguments import whole_number
 from gpu_loader.catalog import Catalog
+from gpu_loader.cli.bench.shapes import SHAPES, ensure_shape
 from gpu_loader.cli.bench.suite import Report, measure
+from gpu_loader.cli.bench.survey import BUFFER, EPOCHS, ShapeResult, measure_shape
 from gpu_loader.cli.bench.tables import DEFAULT_ROWS, table_files
 from gpu_loader.cli.bench.workload import Workload
 from gpu_loader.cli.terminal import table
 from gpu_loader.errors import ArgumentError
 from gpu_loader.pipeline.engine_choice import ENGINES
 
+_BATCH_SIZE = 8192
 _USER_ROWS = 20_000_000
 _WARM_UP_ROWS = 60_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("path", nargs="?", help="your Parquet files; without it, click-log tables are generated")
+    add("path", nargs="?", help="your own files; without it, tables of ten shapes are generated")
+    add("--shape", action="append", choices=["all", *SHAPES], help="measure this shape; may be repeated")
+    add("--scale", type=float, default=1, help="give each shape this many times its rows (default: 1)")
     add(
         "--table",
         action="append",
         choices=DEFAULT_ROWS,
-        help="generate this one; may be repeated (default: all)",
+        help="measure a click log in detail, beside a hand-written loop; may be repeated",
     )
     add(
         "--full",
@@ -48,8 +56,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--columns", nargs="+", metavar="NAME", help="with PATH, the columns to read (default: all)")
     add("--keep", type=Path, metavar="FOLDER", help="keep the generated tables here, and use them again")
-    add("--batch-size", type=int, default=8192)
-    add("--shuffle-buffer", type=int, default=1_000_000)
+    add("--batch-size", type=int, help=f"for --table and PATH (default: {_BATCH_SIZE})")
+    add("--shuffle-buffer", type=int, help=f"for --table and PATH (default: {BUFFER:,})")
     add("--device", help="default: the GPU if there is one")
     add("--engine", choices=ENGINES, default="auto")
     add("--repeats", type=int, default=3, help="timed rounds, of which the median is shown (default: 3)")
@@ -64,21 +72,58 @@ def run(args: argparse.Namespace) -> int:
         raise ArgumentError("--table and --full are for the generated tables; leave out PATH, or them")
     if args.columns and not args.path:
         raise ArgumentError("--columns is for your own files; pass PATH as well")
-    machine = _machine()
+    if not 0 < args.scale <= 1000:
+        raise ArgumentError(f"--scale must be above 0 and at most 1000, not {args.scale}")
+    in_detail = any((args.path, args.table, args.full, args.rows, args.batch_size, args.shuffle_buffer))
+    asked = args.shape or ([] if in_detail else ["all"])
+    shapes = list(SHAPES) if "all" in asked else asked
+    # Programs that read the JSON of release 0.1 look for the click logs in it.
+    in_detail = in_detail or (args.json and not args.shape)
+    args.batch_size, args.shuffle_buffer = args.batch_size or _BATCH_SIZE, args.shuffle_buffer or BUFFER
     with tempfile.TemporaryDirectory(prefix="gpu-loader-") as scratch:
-        reports = _reports(args, args.keep or Path(scratch))
+        folder = args.keep or Path(scratch)
+        results, reports = _shape_results(args, folder, shapes), _reports(args, folder) if in_detail else []
         if args.json:
             settings = {name: getattr(args, name) for name in ("batch_size", "shuffle_buffer", "repeats")}
-            print(
-                json.dumps({"machine": machine, **settings, "tables": list(map(asdict, reports))}, indent=2)
-            )
-        else:
-            print(", ".join(f"{name} {value}" for name, value in machine.items()))
+            found: dict[str, Any] = {
+                "shapes": list(map(asdict, results)),
+                "tables": list(map(asdict, reports)),
+            }
+            print(json.dumps({"machine": machine(), **settings, **found}, indent=2))
+            return 0
+        print(", ".join(f"{name} {value}" for name, value in machine().items()), flush=True)
+        if shapes:
+            print(f"{EPOCHS} shuffled epochs, against decoding them and no more; medians of {args.repeats}\n")
+            print(_shapes_as_table(list(results)))
+        if in_detail:
             work = f"batch {args.batch_size:,}, buffer {args.shuffle_buffer:,}"
             print(f"One shuffled epoch, {work}; medians of {args.repeats}")
-            for report in reports:
-                print(_as_table(report), flush=True)
+        for report in reports:
+            print(_as_table(report), flush=True)
     return 0
+
+
+def _shape_results(args: argparse.Namespace, folder: Path, names: list[str]) -> Iterator[ShapeResult]:
+    for number, name in enumerate(names, 1):
+        print(f"{number}/{len(names)}: {name}", file=sys.stderr)
+        files = ensure_shape(folder, name, args.scale)
+        yield measure_shape(name, files, args.repeats, device=args.device, engine=args.engine)
+
+
+def _shapes_as_table(results: list[ShapeResult]) -> str:
+    rows = [("shape", "rows/s", "the limit's", "share", "the limit is")]
+    for each in results:
+        ours, limit = f"{each.rows_per_second:,.0f}", f"{each.limit_rows_per_second:,.0f}"
+        rows.append((each.name, ours, limit, f"{each.share_of_limit:.2f}", each.limit_by))
+    shares = [each.share_of_limit for each in results]
+    summary = {"geometric mean": geometric_mean(shares), "slowest": min(shares)}
+    rows += [(name, "", "", f"{share:.2f}", "") for name, share in summary.items()]
+    lacking = (
+        ""
+        if find_spec("polars")
+        else "\npolars is not installed, and is mostly the faster; pip install polars duckdb"
+    )
+    return table(rows, "<>>><") + lacking
 
 
 def _reports(args: argparse.Namespace, folder: Path) -> Iterator[Report]:
@@ -114,7 +159,7 @@ def _first_files(path: str, rows: int) -> list[str]:
     return files
 
 
-def _machine() -> dict[str, str]:
+def machine() -> dict[str, str]:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     cpu = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())

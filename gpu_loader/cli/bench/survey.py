@@ -22,8 +22,8 @@ from gpu_loader.world import World
 from gpu_loader.world.devices import default_threads
 
 EPOCHS, BUFFER = 3, 1_000_000
-# After one epoch, a decoder that is this much slower than the best is not timed further.
-_OUT_OF_THE_RACE = 1.3
+# After one epoch, a way of using pyarrow that is this much slower than the best is not timed further.
+_CLOSE = 1.2
 
 Run = Callable[[int], object]
 """Takes this many epochs."""
@@ -66,7 +66,10 @@ def measure_shape(name: str, folder: Path, repeats: int, **options: Any) -> Shap
     ours, decoders = partial(run_loader, name, folder, options), _decoders(files)
     ours(1)  # Fills the page cache, and loads the kernels.
     first = {decoder: seconds_of(run, 1) for decoder, run in decoders.items()}
-    close = [decoder for decoder in decoders if first[decoder] <= _OUT_OF_THE_RACE * min(first.values())]
+    fastest = min(first, key=first.__getitem__)
+    close = [
+        name for name in decoders if name in (fastest, "polars") or first[name] <= _CLOSE * first[fastest]
+    ]
     runs: dict[str, Run] = {"": ours, **{decoder: decoders[decoder] for decoder in close}}
     rounds = [{each: seconds_of(run, EPOCHS) for each, run in runs.items()} for _ in range(repeats)]
     seconds = {each: median(one[each] for one in rounds) for each in runs}

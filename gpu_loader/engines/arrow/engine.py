@@ -25,7 +25,7 @@ from gpu_loader.engines.arrow.tasks import LEAST_TASK_BYTES, NO_MEMORY, NativeTa
 from gpu_loader.engines.protocol import Allocate, DecodedWindow, PassContext
 from gpu_loader.engines.reads import ReadPlanner, RowRead
 from gpu_loader.native.kernels import address_of, preload
-from gpu_loader.native.lists import join_lists
+from gpu_loader.native.rows import join_lists
 from gpu_loader.parquet.pages import CONTRADICTED, DECLINED
 from gpu_loader.plan.dealing import Dealing
 from gpu_loader.plan.windows import Window
@@ -174,7 +174,8 @@ class ArrowDecoding:
         except IndexError:
             scratch = ThreadScratch()
         status = run_tasks(self._job, scratch.record)
-        idle.append(scratch)
+        if scratch.is_small:
+            idle.append(scratch)
         if status == NO_MEMORY:
             raise MemoryError
 

@@ -108,9 +108,11 @@ class WindowJob(Struct):
 
 
 class Scratch(Struct):
-    """One thread's memory. The plain addresses are of a fixed size."""
+    """One thread's memory. Its plain addresses are of a fixed size."""
 
+    as_codes: int
     codes: int
+    short_codes: int
     definition: int
     wide: int
     present: int

@@ -18,6 +18,7 @@ from gpu_loader.engines.arrow.targets import Placed, Targets
 from gpu_loader.engines.reads import RowRead, name_group
 from gpu_loader.errors import DataError
 from gpu_loader.native.arrays import Ints, Mask
+from gpu_loader.native.vectors import SLACK
 from gpu_loader.plan.dealing import window_order
 from gpu_loader.plan.windows import Window
 
@@ -111,7 +112,7 @@ class Leftovers:
 
     def _fill_heap(self, read: RowRead, placed: Placed, lists: Any, piece: int, where: Any) -> None:
         start, stop = self._heap_starts[placed.heap, [piece, piece + len(read.pieces)]].tolist()
-        if len(lists.values) > stop - start:
+        if len(lists.values) > stop - start - SLACK:
             raise read.source.damaged("it holds more values than its footer says")
         self._arrays[placed.values][start : start + len(lists.values)] = lists.values
         self._arrays[placed.starts or ""][where] = lists.offsets[:-1] + start

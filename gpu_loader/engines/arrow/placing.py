@@ -16,9 +16,9 @@ from gpu_loader.engines.arrow.jobs import (
 from gpu_loader.engines.arrow.reading import HAS_NULLS, IS_VALID, MOST_LISTS, read_lists, read_scalars
 from gpu_loader.native.intrinsics import atomic_load, copy, fill_bytes, i64, prefetch, u8, u16, u32
 from gpu_loader.native.kernels import for_each_size, inlined, kernel
-from gpu_loader.native.lists import pad_row
-from gpu_loader.native.memory import fill, load, store
-from gpu_loader.native.vectors import copy_64, gather_run, transpose_tile
+from gpu_loader.native.memory import copy_past, fill, load, store
+from gpu_loader.native.rows import pad_row
+from gpu_loader.native.vectors import SLACK, copy_64, gather_run, transpose_tile
 from gpu_loader.parquet.pages import DECLINED
 from gpu_loader.plan.dealing import RUN, Deal, Hand, Stripe, next_stripe, stripe_count, stripe_slots
 
@@ -37,10 +37,12 @@ def place_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, sc
         direct = (
             not deal.shuffled
             and target.stack_width == 1
-            and job.stop - cursor.next_row >= stripe.rows + 64
+            and job.stop - cursor.next_row >= stripe.rows + SLACK
             and not job.mask
         )
         values = addresses[target.values] + slot * target.size if direct else scratch.values
+        # A code is looked up as it moves to its slot, which spares a pass.
+        scratch.as_codes = source.origin == PAGES and not direct and not job.mask
         if job.mask:
             found = _take_filtered(job, column, cursor, scratch, stripe.rows)
         else:
@@ -48,17 +50,22 @@ def place_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, sc
         if found < 0 or atomic_load(window.closed):
             return DECLINED
         if not direct:
+            codes, values = (
+                scratch.short_codes * scratch.as_codes,
+                cursor.dictionary.at if scratch.as_codes else values,
+            )
             _deal_values(
                 stripe,
                 addresses[target.values],
                 values,
+                codes,
                 target.stack_width,
                 target.stack_column,
                 window.past_cache,
                 target.size,
             )
         if target.valid:
-            _deal_values(stripe, addresses[target.valid], valid, 1, 0, False, 1)
+            _deal_values(stripe, addresses[target.valid], valid, 0, 1, 0, False, 1)
         nulls, slot = nulls + found, slot + stripe.rows
     return _outcome(source, nulls)
 
@@ -117,7 +124,7 @@ def _keep(out: int, values: int, mask: int, count: int, size: int) -> None:
 
 @for_each_size
 def _deal_values(
-    stripe: Stripe, array: int, values: int, width: int, column: int, past_cache: int, size: int
+    stripe: Stripe, array: int, values: int, codes: int, width: int, column: int, past_cache: int, size: int
 ) -> None:
     """Into one column of a `[rows, width]` array. Where `width` is above 1, `transpose_runs` must follow.
 
@@ -126,9 +133,14 @@ def _deal_values(
     runs, order, slots, step = stripe.rows // RUN, stripe.order, stripe.slots, stripe.step
     for run in range(runs):
         out = array + (i64(slots + run * step)[0] * width + column * RUN) * size
-        gather_run(out, values, order + 2 * RUN * run, past_cache and size >= 4 and not out & 63, size)
+        streamed = past_cache and size >= 4 and not out & 63
+        if codes:
+            gather_run(out, values, codes, order + 2 * RUN * run, streamed, size)
+        else:
+            gather_run(out, values, 0, order + 2 * RUN * run, streamed, size)
     for spare in range(stripe.rows % RUN):
-        value = load(values, u16(order)[runs * RUN + spare], size)
+        row = u16(order)[runs * RUN + spare]
+        value = load(values, u16(codes)[row] if codes else row, size)
         store(array, i64(stripe.spare_slots)[spare] * width + column, value, size)
 
 
@@ -186,8 +198,7 @@ def place_lists(window: WindowJob, piece: int, column: int, cursor: Cursor, scra
                 if (target.exact_length and count != target.exact_length) or (end and used + kept + 64 > end):
                     return DECLINED
                 if end:
-                    for offset in range(0, kept * size, 64):
-                        copy_64(array + used * size + offset, values + offset)
+                    copy_past(array + used * size, values, kept * size)
                     i64(addresses[target.starts])[slot], used = used, used + kept
                 else:
                     pad_row(

@@ -2,10 +2,10 @@
 
 from gpu_loader.columns.recipe import apply_recipe
 from gpu_loader.engines.arrow.jobs import BLOCK, Cursor, Scratch, Source
-from gpu_loader.native.intrinsics import choose, copy, fill_bytes, i64, lowest_bit, u8, u32
+from gpu_loader.native.intrinsics import choose, copy, fill_bytes, i64, lowest_bit, u8, u16, u32
 from gpu_loader.native.kernels import for_each_size, inlined, kernel
 from gpu_loader.native.memory import load, reserve, store
-from gpu_loader.native.vectors import look_up_16, zero_bytes
+from gpu_loader.native.vectors import zero_bytes
 from gpu_loader.parquet.footer_fields import BITS
 from gpu_loader.parquet.page_header import DATA_V2, DICTIONARY
 from gpu_loader.parquet.pages import OK, close_page, next_header, open_page
@@ -36,12 +36,15 @@ def _next_page(cursor: Cursor, source: Source, scratch: Scratch, unwanted: int) 
         if header.kind != DICTIONARY:
             return 0
         size = source.recipe.size
-        table = reserve(cursor.dictionary, header.count * size)
+        table = reserve(cursor.dictionary, (header.count + 1) * size)
         for first in range(0, header.count, BLOCK):
             if not table or not _read_plain(
                 cursor, source, scratch, table + first * size, min(BLOCK, header.count - first)
             ):
                 return -1
+        if not table:
+            break
+        store(table, header.count, source.recipe.null, size)
         pages.dictionary_size = header.count
     return -1
 
@@ -66,10 +69,10 @@ def _read_plain(cursor: Cursor, source: Source, scratch: Scratch, out: int, coun
 
 
 @for_each_size
-def _look_up(out: int, table: int, codes: int, count: int, size: int) -> None:
-    for first in range(0, count & -16, 16):
-        look_up_16(out + first * size, table, codes + 4 * first, size)
-    for index in range(count & -16, count):
+def _look_up(out: int, table: int, codes: int, count: int, code_size: int, size: int) -> None:
+    for index in range(count if code_size == 2 else 0):
+        store(out, index, load(table, u16(codes)[index], size), size)
+    for index in range(count if code_size == 4 else 0):
         store(out, index, load(table, u32(codes)[index], size), size)
 
 
@@ -93,14 +96,27 @@ def _read_values(cursor: Cursor, source: Source, scratch: Scratch, out: int, cou
     pages, size = cursor.pages, source.recipe.size
     stored = out if present == count else scratch.present
     if present and pages.coded:
-        if not read_codes(pages.codes, scratch.codes, present, pages.dictionary_size):
+        if not read_codes(pages.codes, scratch.codes, present, pages.dictionary_size, 4):
             return False
-        _look_up(stored, cursor.dictionary.at, scratch.codes, present, size)
+        _look_up(stored, cursor.dictionary.at, scratch.codes, present, 4, size)
     elif present and not _read_plain(cursor, source, scratch, stored, present):
         return False
     if present < count:
         _spread(
             out, stored, scratch.definition, count, source.storage.greatest_level, source.recipe.null, size
+        )
+    return True
+
+
+@inlined
+def _read_short_codes(cursor: Cursor, scratch: Scratch, out: int, count: int, present: int) -> int:
+    """As `_read_values`, as uint16 codes. The one past the dictionary's last stands for null."""
+    pages, stored = cursor.pages, out if present == count else scratch.present
+    if present and not read_codes(pages.codes, stored, present, pages.dictionary_size, 2):
+        return False
+    if present < count:
+        _spread(
+            out, stored, scratch.definition, count, pages.storage.greatest_level, pages.dictionary_size, 2
         )
     return True
 
@@ -116,15 +132,27 @@ def _read_definitions(cursor: Cursor, scratch: Scratch, count: int) -> int:
 
 @kernel
 def read_scalars(cursor: Cursor, source: Source, scratch: Scratch, out: int, valid: int, rows: int) -> int:
-    """Gives how many are null. `valid` may be 0. Writes into the slack of `out`."""
+    """Gives how many are null. `valid` may be 0. Writes into the slack of `out`.
+
+    If `scratch.as_codes` is set, and stays so, the rows are in `scratch.short_codes` instead of `out`.
+    """
     pages, nulls, greatest = cursor.pages, 0, source.storage.greatest_level
-    cursor.next_row += rows
+    cursor.next_row, size, done = cursor.next_row + rows, source.recipe.size, 0
     while rows:
         if not pages.left and _next_page(cursor, source, scratch, 0) < 0:
             return -1
         count = min(min(rows, pages.left), BLOCK)
         present = _read_definitions(cursor, scratch, count)
-        if present < 0 or not _read_values(cursor, source, scratch, out, count, present):
+        if scratch.as_codes and not (
+            pages.coded and pages.dictionary_size < 2**16 and pages.codes.width <= 16
+        ):
+            _look_up(out, cursor.dictionary.at, scratch.short_codes, done, 2, size)
+            scratch.as_codes = False
+        if present < 0 or not (
+            _read_short_codes(cursor, scratch, scratch.short_codes + 2 * done, count, present)
+            if scratch.as_codes
+            else _read_values(cursor, source, scratch, out + done * size, count, present)
+        ):
             return -1
         if valid:
             levels = u8(scratch.definition)
@@ -135,7 +163,7 @@ def read_scalars(cursor: Cursor, source: Source, scratch: Scratch, out: int, val
         pages.left, pages.page_nulls = pages.left - count, pages.page_nulls + count - present
         if not pages.left:
             close_page(pages)
-        out, rows, nulls = out + count * source.recipe.size, rows - count, nulls + count - present
+        done, rows, nulls = done + count, rows - count, nulls + count - present
     return nulls
 
 
@@ -213,6 +241,7 @@ def _read_elements(
 @kernel
 def skip_to(cursor: Cursor, source: Source, scratch: Scratch, row: int) -> int:
     """Whether it worked. Whole pages of scalars are passed over by their headers."""
+    scratch.as_codes = False
     while cursor.next_row < row:
         unwanted = row - cursor.next_row
         if source.storage.lists:

@@ -8,6 +8,7 @@ from gpu_loader.engines.arrow.jobs import BLOCK, Cursor, Scratch
 from gpu_loader.engines.arrow.reading import MOST_LISTS
 from gpu_loader.engines.arrow.tasks import free_cursors, free_scratch
 from gpu_loader.native.kernels import address_of
+from gpu_loader.native.memory import Buffer
 from gpu_loader.native.vectors import SLACK
 from gpu_loader.parquet.codecs import new_decompressor
 from gpu_loader.parquet.page_header import HEADER_RULES
@@ -15,6 +16,7 @@ from gpu_loader.plan.dealing import LONGEST_STRIPE
 
 _FIXED_BYTES = {
     "codes": 4 * BLOCK,
+    "short_codes": 2 * LONGEST_STRIPE,
     "definition": BLOCK,
     "wide": 8 * BLOCK,
     "present": 8 * BLOCK,
@@ -26,6 +28,8 @@ _FIXED_BYTES = {
     "list_starts": 8 * MOST_LISTS,
     "list_flags": MOST_LISTS,
 }
+_MOST_KEPT = 2**25
+_BUFFER_SIZES = [(at + Buffer.offset_of("size")) // 8 for at in Scratch.offsets_of(Buffer)]
 
 
 class ThreadScratch:
@@ -37,6 +41,11 @@ class ThreadScratch:
         self.record["rules"] = address_of(HEADER_RULES)
         self.record["decompressor"] = new_decompressor()
         self._free = partial(free_scratch, address_of(self.record))
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is worth keeping. One giant page should not cost its size for good."""
+        return bool(self.record.view(np.int64)[_BUFFER_SIZES].sum() <= _MOST_KEPT)
 
     def __del__(self) -> None:
         self._free()

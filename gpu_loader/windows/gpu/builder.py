@@ -16,10 +16,9 @@ from gpu_loader.native.arrays import Ints
 from gpu_loader.plan.dealing import window_order
 from gpu_loader.plan.windows import Window
 from gpu_loader.threads import Task
-from gpu_loader.windows.block import Block, LateLists, Ragged
+from gpu_loader.windows.block import Block, LateLists, Ragged, as_tensor
 from gpu_loader.windows.gpu.gather import gather_bounds, gather_lists, pad_on_device
 from gpu_loader.windows.gpu.streams import HandOver, SideStream
-from gpu_loader.windows.host.builder import as_tensor
 from gpu_loader.windows.protocol import ReadyWindow
 
 
@@ -67,7 +66,9 @@ class GpuBuilder:
             if index is not None:
                 starts, lengths = starts.index_select(0, index), lengths.index_select(0, index)
             lists = Unpadded(self._on_device(held.values, array.dtype), starts, lengths)
-            return LateLists(lists, partial(pad_on_device, self._columns[array.name].spec))
+            return LateLists(
+                lists, partial(pad_on_device, self._columns[array.name].spec, lists), 0, len(starts)
+            )
         if array.form == "dense":
             rows = self._on_device(held, array.dtype)
             return rows if index is None else rows.index_select(0, index)

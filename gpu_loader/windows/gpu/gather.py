@@ -22,8 +22,8 @@ def gather_lists(values: Tensor, offsets: Tensor, order: Tensor) -> tuple[Tensor
     return values.index_select(0, sources), moved
 
 
-def pad_on_device(spec: Column, lists: Unpadded) -> Tensor:
-    values, starts, lengths = lists
+def pad_on_device(spec: Column, lists: Unpadded, start: int, stop: int) -> Tensor:
+    values, starts, lengths = lists.values, lists.starts[start:stop], lists.lengths[start:stop]
     length = spec.length or 0
     if not len(values):
         return torch.full((len(starts), length), spec.pad_value, dtype=values.dtype, device=values.device)

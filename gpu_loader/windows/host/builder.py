@@ -5,23 +5,21 @@ from typing import Any
 
 import torch
 
-from gpu_loader.columns.convert import Unpadded, pad_bits
-from gpu_loader.columns.layout import ArraySpec, BoundColumn
+from gpu_loader.columns.convert import Unpadded
+from gpu_loader.columns.layout import ArraySpec
 from gpu_loader.engines.protocol import Allocate, DecodedWindow, Engine, PassContext
-from gpu_loader.native.lists import pad_lists
 from gpu_loader.plan.windows import Window
 from gpu_loader.threads import Task
-from gpu_loader.windows.block import Block, LateLists, Ragged, torch_dtype
+from gpu_loader.windows.block import Block, LateLists, Ragged, as_tensor
+from gpu_loader.windows.host.padding import Padder
 from gpu_loader.windows.protocol import ReadyWindow
 
 
 class HostBuilder:
     def __init__(self, context: PassContext, engine: Engine, allocate: Allocate) -> None:
         self.context, self.engine = context, engine
-        padded = (
-            column for column in context.layout.columns if column.form == "dense" and column.spec.length
-        )
-        self._pads = {column.name: partial(_pad, column, pad_bits(column), allocate) for column in padded}
+        self._allocate = allocate
+        self._padded = {column.name: column for column in context.layout.columns if column.spec.length}
 
     def prepare(self, window: Window) -> "_PendingOnHost":
         return _PendingOnHost(self, window)
@@ -41,11 +39,10 @@ class HostBuilder:
             return held
         if array.form == "ragged":
             return Ragged(as_tensor(held.values, array.dtype), torch.from_numpy(held.offsets), held.offsets)
-        return (
-            LateLists(held, self._pads[array.name])
-            if isinstance(held, Unpadded)
-            else as_tensor(held, array.dtype)
-        )
+        if not isinstance(held, Unpadded):
+            return as_tensor(held, array.dtype)
+        pad = Padder(self._padded[array.name], held, self._allocate, self.context.threads)
+        return LateLists(held, pad, 0, len(held.starts))
 
 
 class _PendingOnHost:
@@ -61,18 +58,3 @@ class _PendingOnHost:
 
     def wait(self) -> ReadyWindow:
         return self._ready.take()
-
-
-def _pad(column: BoundColumn, bits: int, allocate: Allocate, lists: Unpadded) -> torch.Tensor:
-    rows, length, size = len(lists.starts), column.spec.length or 0, lists.values.itemsize
-    out = allocate((rows, length), lists.values.dtype)
-    pad_lists(out, *lists, rows, length, column.spec.pad == "left", bits, size)
-    return as_tensor(out, column.dtype)
-
-
-def as_tensor(held: Any, dtype: str) -> torch.Tensor:
-    """An engine's array, where it is and without a copy."""
-    if not isinstance(held, torch.Tensor):
-        held = torch.from_numpy(held)
-    tensor: torch.Tensor = held.view(torch_dtype(dtype)) if dtype == "bfloat16" else held
-    return tensor

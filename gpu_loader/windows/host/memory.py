@@ -73,8 +73,10 @@ class MemoryPool:
 
 
 def _map(room: int, size: int) -> mmap.mmap:
+    # Huge pages cover as much of the array as they can without adding more than a third to it.
+    huge = min(size + _HUGE_PAGE - 1, size + size // 3) // _HUGE_PAGE * _HUGE_PAGE
     # Linux aligns a mapping to huge pages only if its length is a multiple of them.
-    pages = sparse_memory(room + -room % (_HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE))
+    pages = sparse_memory(room + -room % (_HUGE_PAGE if huge else mmap.PAGESIZE))
     with suppress(AttributeError, OSError):  # Only Linux has huge pages, and may have them off.
-        pages.madvise(mmap.MADV_HUGEPAGE, 0, size // _HUGE_PAGE and round(size / _HUGE_PAGE) * _HUGE_PAGE)
+        pages.madvise(mmap.MADV_HUGEPAGE, 0, huge)
     return pages

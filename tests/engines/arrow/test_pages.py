@@ -135,3 +135,44 @@ def test_a_wrong_checksum_names_the_file(tmp_path):
     path.write_bytes(damaged)
     with pytest.raises(FileError, match=r"a\.parquet.*CRC"):
         read(path, True)
+
+
+def test_version_2_pages_that_an_old_writer_flagged_as_plain(real_inputs):
+    path = real_inputs / "odd-writers/pyarrow-2.0-v2-pages.parquet"
+    (batch,), _ = read(path, True, batch_size=10**5)
+    assert {name: values.tolist() for name, values in batch.items()} == pq.read_table(path).to_pydict()
+
+
+def test_files_that_differ_only_in_a_lists_name(tmp_path):
+    kind = pa.list_(pa.field("element", pa.int32(), False))
+    for name in "ab":
+        pq.write_table(pa.table({name: pa.array([[7]] * 40_000, kind)}), tmp_path / f"{name}.parquet")
+    (batch,), _ = read(tmp_path, True, batch_size=10**5, columns=[Column(name, fill=0) for name in "ab"])
+    assert batch["a__offsets"].diff().tolist() == [1] * 40_000 + [0] * 40_000
+    assert batch["b__offsets"].diff().tolist() == [0] * 40_000 + [1] * 40_000
+
+
+@pytest.mark.parametrize("dictionary", [False, True])
+def test_a_value_that_turns_null_is_refused_though_pyarrow_shifts_the_rows(tmp_path, dictionary):
+    path, values = tmp_path / "a.parquet", pa.array(np.arange(64), mask=np.arange(64) % 2 == 1)
+    pq.write_table(
+        pa.table({"a": values}), path, compression="none", use_dictionary=dictionary, data_page_version="2.0"
+    )
+    path.write_bytes(path.read_bytes().replace(b"\x55" * 8, b"\x54" + b"\x55" * 7))
+    assert pq.read_table(path)["a"].to_pylist()[:3] == [None, None, 0]
+    with pytest.raises(FileError, match=r"a\.parquet, row group 0: the pages of 'a' do not hold"):
+        read(path, True)
+
+
+def test_a_snappy_page_cannot_copy_from_the_page_before(tmp_path):
+    path = tmp_path / "a.parquet"
+    options = {"use_dictionary": False, "data_page_version": "1.0", "max_rows_per_page": 100}
+    pq.write_table(
+        pa.table([np.full(200, 5)], pa.schema([pa.field("a", pa.int64(), False)])), path, **options
+    )
+    page = pa.Codec("snappy").compress(np.full(100, 5).tobytes(), asbytes=True)
+    head, _, tail = path.read_bytes().rpartition(page)
+    path.write_bytes(head + page[:-2] + (800).to_bytes(2, "little") + tail)
+    assert page[-3] & 3 == 2  # Its last element is a copy, whose distance now reaches past its start.
+    with pytest.raises(FileError, match=r"a\.parquet, row group 0"):
+        read(path, True)

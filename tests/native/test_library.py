@@ -1,0 +1,78 @@
+"""The cache of compiled kernels never fails a job, and never runs old code."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from tests.jobs import ROOT
+
+INNER = """
+from gpu_loader.native.kernels import inlined
+FACTOR = {factor}
+
+@inlined
+def scaled(number: int) -> int:
+    return number * FACTOR + {offset}
+"""
+OUTER = """
+import resource, sys
+from gpu_loader.native.kernels import entry
+from inner import scaled
+
+@entry
+def run(number: int) -> int:
+    return scaled(number)
+
+if sys.argv[1:]:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))
+print(run(7))
+"""
+
+
+@pytest.fixture
+def job(tmp_path):
+    """Runs some processes at once. Gives what they print, and how many of them compiled."""
+    (tmp_path / "outer.py").write_text(OUTER)
+
+    def run(*arguments, factor=2, offset=0, count=1, cache=tmp_path / "cache"):
+        (tmp_path / "inner.py").write_text(INNER.format(factor=factor, offset=offset))
+        env = {"XDG_CACHE_HOME": str(cache), "PYTHONPATH": str(ROOT)}
+        command = [sys.executable, "-B", tmp_path / "outer.py", *arguments]
+        with ExitStack() as stack:
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            processes = [
+                stack.enter_context(subprocess.Popen(command, env=env, **pipes)) for _ in range(count)
+            ]
+            outputs = [process.communicate(timeout=100) for process in processes]
+        run.errors = "".join(errors for _, errors in outputs)
+        return {printed.strip() for printed, _ in outputs}, run.errors.count("compiling kernels")
+
+    return run
+
+
+def test_ranks_that_start_together_compile_once(job):
+    assert job(count=3) == ({"14"}, 1)
+    assert job() == ({"14"}, 0)
+
+
+def test_a_change_in_an_inlined_kernel_or_its_constant_is_seen(job):
+    assert [job(), job(offset=1), job(offset=1, factor=3)] == [({"14"}, 1), ({"15"}, 1), ({"22"}, 1)]
+
+
+def test_a_damaged_cache_is_compiled_again(job, tmp_path):
+    job()
+    (kept,) = (tmp_path / "cache").rglob("*.o")
+    sound = kept.read_bytes()
+    for damaged in (b"", sound[:-9], sound[:99] + bytes([sound[99] ^ 1]) + sound[100:]):
+        kept.write_bytes(damaged)
+        assert job() == ({"14"}, 1)
+    assert job() == ({"14"}, 0)
+
+
+def test_a_cache_that_cannot_be_written_is_said_and_passed_over(job, tmp_path):
+    assert job("with a full disk") == ({"14"}, 1)
+    assert "cannot keep the kernels" in job.errors
+    assert [path.suffix for path in (tmp_path / "cache").rglob("*.*")] in ([], [".lock"])
+    assert job(cache=tmp_path / "outer.py") == ({"14"}, 1)
