@@ -47,3 +47,10 @@ class StateError(LoaderError):
 
 class LoaderWarning(UserWarning):
     """Something was done that the caller may not expect."""
+
+
+def unknown_column(name: str, message: str) -> ColumnError:
+    """One that carries the name, so that whoever knows where the column went can add to the message."""
+    error = ColumnError(message)
+    vars(error)["unknown"] = name
+    return error

@@ -91,14 +91,15 @@ class Loader(Epochs[Plan]):
         self._check_place(engines)
 
         catalog = _open(files, filesystem, filters)
-        layout = resolve_layout(
-            catalog.leaves,
-            columns,
-            self._delivery.labels,
-            row_index=flag("row_index", row_index),
-            pad_last=self._ending == "pad",
-            has_transform=transform is not None,
-        )
+        with catalog.explaining():
+            layout = resolve_layout(
+                catalog.leaves,
+                columns,
+                self._delivery.labels,
+                row_index=flag("row_index", row_index),
+                pad_last=self._ending == "pad",
+                has_transform=transform is not None,
+            )
         self._source = RowSource(catalog, layout, engines, threads)
         group_rows = catalog.groups.rows
         buffer = asked_buffer or default_buffer(group_rows, catalog.row_bytes, lanes)

@@ -1,12 +1,25 @@
 """Install the package as a user would, away from the checkout, with only its required dependencies."""
 
+import tomllib
+
 import pytest
 
 from tests.jobs import ROOT, python, run
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+
+def test_the_floors_that_are_tested_are_those_that_are_declared():
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    tested = dict(
+        line.split("==")
+        for line in (ROOT / "requirements/floors.txt").read_text().splitlines()
+        if "==" in line
+    )
+    for name, floor in (each.split(">=") for each in declared):
+        assert f"{tested[name]}.".startswith(f"{floor}."), name
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     run(python("-m", "build", "--outdir", tmp_path / "dist", ROOT), timeout=300)
     (wheel,) = (tmp_path / "dist").glob("*.whl")

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -12,6 +13,7 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
+from gpu_loader.arguments import flag
 from gpu_loader.catalog import saving
 from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.counting import Progress, count_matches
@@ -50,6 +52,7 @@ class Catalog:
         filters: Any = None,
         group: Any = None,
         progress: Progress | None = None,
+        check_times: bool = True,
         **options: Unpack[StoreArguments],
     ) -> "Catalog":
         """Find the files and read their footers.
@@ -58,15 +61,26 @@ class Catalog:
             files: A path, directory, glob or URI, or a list of them.
             filesystem: A pyarrow or fsspec file system that holds `files`.
             sort: Order the files naturally. With False, a list keeps its order.
-            partitioning: The types of Hive keys, names for plain directory levels, or False for no keys.
+            partitioning: "infer", the types of Hive keys, names for plain directories, or False for no keys.
             filters: Keep only the rows that pass: a pyarrow expression, or pyarrow's list of tuples.
             group: Share the work with these ranks, which must all make this call.
             progress: Called with a stage ("footers" or "filters"), the files done and their total.
+            check_times: With False, accept a local file whose time changes, if its size and footer do not.
             **options: For remote files: `timeout`, `retries`, `connections`, `cache_dir`, `cache_bytes`.
         """
         ranks = RankGroup.of(group)
         return cls(
-            *Scan(files, filesystem, sort, partitioning, filters, ranks, progress or _quiet, options).run()
+            *Scan(
+                files,
+                filesystem,
+                sort,
+                partitioning,
+                filters,
+                ranks,
+                progress or _quiet,
+                options,
+                flag("check_times", check_times),
+            ).run()
         )
 
     @classmethod
@@ -76,6 +90,7 @@ class Catalog:
         *,
         root: _Path | None = None,
         filesystem: Any = None,
+        check_times: bool = True,
         **options: Unpack[StoreArguments],
     ) -> "Catalog":
         """Read a saved catalog, given its file or the directory that it was saved in.
@@ -83,7 +98,9 @@ class Catalog:
         The data is looked for at the same relative place as when it was saved, then at the same absolute
         place. Where it is at neither, pass its directory as `root`.
         """
-        return cls(*saving.load(path, root, filesystem, StoreOptions.of(options)))
+        return cls(
+            *saving.load(path, root, filesystem, StoreOptions.of(options), flag("check_times", check_times))
+        )
 
     def save(self, path: _Path | None = None, *, filesystem: Any = None) -> str:
         """Write the catalog atomically, by default into the data's directory. Returns where it went."""
@@ -94,7 +111,8 @@ class Catalog:
         if filters is None:
             return self
         stages = (*self._stages, Stage.after(self.groups, parse_filters(filters)))
-        groups = count_matches(self._data_set, self.groups, stages, RankGroup.of(group), {}, _quiet)
+        with self.explaining():
+            groups = count_matches(self._data_set, self.groups, stages, RankGroup.of(group), {}, _quiet)
         return Catalog(self._data_set, groups, stages)
 
     def split(self, fractions: Iterable[float], *, seed: int = 0) -> list["Catalog"]:
@@ -149,6 +167,9 @@ class Catalog:
         for array in arrays:
             digest.update(np.ascontiguousarray(array, "<i8").ravel().data)
         return digest.hexdigest()[:32]
+
+    def explaining(self) -> AbstractContextManager[None]:
+        return self._data_set.explaining()
 
     def locate(self, file: int, name: str) -> Location | None:
         """Where a file keeps a leaf. None if it is a partition key, absent, or of the null type there."""

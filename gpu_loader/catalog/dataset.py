@@ -1,18 +1,23 @@
 """The files of a data set and their columns, before any filter or split."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gpu_loader.catalog.inventory import Inventory
 from gpu_loader.catalog.schema.file_schema import FileSchema, Location
 from gpu_loader.catalog.schema.leaves import Leaf, SchemaUse, unify
+from gpu_loader.errors import ColumnError
 from gpu_loader.fetch import ScannedFiles
 from gpu_loader.native.arrays import Ints
 from gpu_loader.sources.discovery import Listing
-from gpu_loader.sources.hive import Partitioning, Partitions
+from gpu_loader.sources.hive import Partitioning, Partitions, keys_above
+from gpu_loader.sources.key_types import inferred_values
 from gpu_loader.storage.store import Store
 
 
@@ -24,16 +29,24 @@ class DataSet:
     listing: Listing
     inventory: Inventory
     partitioning: Partitioning
+    check_times: bool = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another host may hold a copy of the files, with other times.
-        return DataSet, (self.store, self.listing.at(self.listing.root), self.inventory, self.partitioning)
+        listing = self.listing.at(self.listing.root)
+        return DataSet, (self.store, listing, self.inventory, self.partitioning, self.check_times)
 
     @cached_property
     def files(self) -> ScannedFiles:
         listing, footers = self.listing, (self.inventory.footer_sizes, self.inventory.footer_crcs)
         return ScannedFiles(
-            self.store, listing.root, listing.names, listing.sizes, listing.modified, *footers
+            self.store,
+            listing.root,
+            listing.names,
+            listing.sizes,
+            listing.modified,
+            *footers,
+            self.check_times,
         )
 
     def locate(self, file: int, name: str) -> Location | None:
@@ -90,4 +103,34 @@ class DataSet:
             nulls=int(rows[null].sum()),
             values=int(rows.sum()),
             path=(key,),
+            advice=self._advice(key, values),
         )
+
+    def _advice(self, key: str, values: pa.Array) -> str | None:
+        if (
+            values.type != pa.string()
+            or self.partitioning.flavor != "hive"
+            or key in self.partitioning.types.names
+        ):
+            return None
+        if (kind := inferred_values(values.to_pylist()).type) == pa.string():
+            return None
+        return (
+            f"the partition key {key!r} is read as a string; to read it as {kind}, pass Catalog.scan(..., "
+            f"partitioning='infer'), or keep it a string with partitioning={{{key!r}: pa.string()}}"
+        )
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Say where an unknown column is, if it is a key in the directories above the files."""
+        try:
+            yield
+        except ColumnError as error:
+            name, above = getattr(error, "unknown", ""), keys_above(self.store.show(self.listing.root))
+            if name not in above:
+                raise
+            raise ColumnError(
+                f"there is no column {name!r}, because only the keys below the files' common directory are "
+                f"read; pass {above[name]} instead, and choose the partition with "
+                f"filters=[({name!r}, '=', ...)]"
+            ) from None

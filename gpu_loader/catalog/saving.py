@@ -13,6 +13,7 @@ import pyarrow as pa
 from gpu_loader.catalog.archive import Archive, inventory_members, listing_members, pack
 from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.expression import decode_expression, encode_expression
+from gpu_loader.catalog.filters.recounting import recount
 from gpu_loader.catalog.filters.selection import Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.inventory import FILE_ARRAYS
@@ -26,7 +27,7 @@ from gpu_loader.storage.resolve import resolve, resolve_beside
 from gpu_loader.storage.store import Store
 from gpu_loader.storage.uri import is_uri
 
-VERSION = 1
+VERSION = 2
 _HEADER = "gpu_loader-catalog.json"
 _HELD = ("first_row", "matches", "skip", "rows")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, pa.ArrowException, LookupError, TypeError, ValueError)
@@ -66,7 +67,7 @@ def save(data_set: DataSet, groups: RowGroups, stages: Sequence[Stage], path: An
 
 
 def load(
-    path: Any, root: Any, filesystem: Any, options: StoreOptions
+    path: Any, root: Any, filesystem: Any, options: StoreOptions, check_times: bool
 ) -> tuple[DataSet, RowGroups, tuple[Stage, ...]]:
     text = _one_text(path)
     is_local = not is_uri(text) and os.path.exists(absolute(text))
@@ -75,10 +76,10 @@ def load(
     try:
         archive = Archive(data)
         header = archive.json(_HEADER)
-        if header["version"] != VERSION:
+        if header["version"] not in range(1, VERSION + 1):
             raise FileError(
                 f"{store.show(source)} is a catalog of version {header['version']}, and this release reads "
-                f"version {VERSION}; upgrade gpu-loader, or run `gpu-loader index` again"
+                f"up to version {VERSION}; upgrade gpu-loader, or run `gpu-loader index` again"
             )
         listing, inventory = archive.listing(""), archive.inventory()
         lengths = {len(listing.names), len(listing.sizes), *(len(getattr(inventory, n)) for n in FILE_ARRAYS)}
@@ -98,17 +99,34 @@ def load(
             f"{store.show(source)} is not a catalog, or is damaged ({error}); "
             "write one with `gpu-loader index`"
         ) from None
-    if root is None and relative is not None and not (is_local and filesystem is not None):
-        beside = posixpath.normpath(posixpath.join(posixpath.dirname(source), relative))
-        if store.stat(posixpath.join(beside, probe)):
-            return DataSet(store, listing.at(beside), inventory, partitioning), groups, stages
-    data_store, (folder,) = resolve([recorded if root is None else _one_text(root)], filesystem, options)
-    if not data_store.stat(posixpath.join(folder, probe)):
-        raise FileError(
-            f"the catalog {store.show(source)} lists {probe}, which is not in {data_store.show(folder)}; "
-            "pass the data's directory as root=, or run `gpu-loader index` again"
-        )
-    return DataSet(data_store, listing.at(folder), inventory, partitioning), groups, stages
+    beside = relative and posixpath.normpath(posixpath.join(posixpath.dirname(source), relative))
+    if (
+        root is None
+        and beside is not None
+        and not (is_local and filesystem is not None)
+        and _holds(store, posixpath.join(beside, probe))
+    ):
+        data_store, folder = store, beside
+    else:
+        data_store, (folder,) = resolve([recorded if root is None else _one_text(root)], filesystem, options)
+        if not data_store.stat(posixpath.join(folder, probe)):
+            raise FileError(
+                f"the catalog {store.show(source)} lists {probe}, which is not in {data_store.show(folder)}; "
+                "pass the data's directory as root=, or run `gpu-loader index` again"
+            )
+    data_set = DataSet(data_store, listing.at(folder), inventory, partitioning, check_times)
+    return (
+        data_set,
+        recount(data_set, groups, stages) if stages and header["version"] == 1 else groups,
+        stages,
+    )
+
+
+def _holds(store: Store, path: str) -> bool:
+    try:
+        return store.stat(path) is not None
+    except FileError:  # Some hosts refuse to say whether a key exists.
+        return False
 
 
 def _one_text(path: Any) -> str:

@@ -13,6 +13,7 @@ from gpu_loader.catalog.filters.selection import Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.inventory import Inventory, InventoryBuilder
 from gpu_loader.errors import WorldError
+from gpu_loader.fetch import again_if_stale
 from gpu_loader.parquet.footer import read_footer
 from gpu_loader.sources.discovery import Files, Listing, as_texts, common_parent, find_files
 from gpu_loader.sources.hive import Partitioning
@@ -38,11 +39,18 @@ class Scan:
     ranks: RankGroup
     progress: Progress
     options: StoreArguments
+    check_times: bool
     _footers: dict[int, bytes] = field(default_factory=dict)
 
     def run(self) -> tuple[DataSet, RowGroups, tuple[Stage, ...]]:
         listing = self._agree_on_files(self.ranks.gather(self._prepare))
-        data_set = DataSet(self._store, listing, self._read_inventory(listing), self._partitioning)
+        data_set = DataSet(
+            self._store, listing, self._read_inventory(listing), self._partitioning, self.check_times
+        )
+        with data_set.explaining():
+            return self._filtered(data_set)
+
+    def _filtered(self, data_set: DataSet) -> tuple[DataSet, RowGroups, tuple[Stage, ...]]:
         data_set.leaves  # noqa: B018 (A bad partition key is the scan's error, not a later one.)
         groups = RowGroups.whole(data_set.inventory.group_counts, data_set.inventory.group_rows)
         if self._expression is None:
@@ -109,7 +117,7 @@ class Scan:
         def read(file: int) -> tuple[int, str, bytes]:
             nonlocal guess
             path = posixpath.join(listing.root, listing.names[file])
-            footer = read_footer(self._store, path, int(listing.sizes[file]), guess)
+            footer = again_if_stale(lambda: read_footer(self._store, path, int(listing.sizes[file]), guess))
             guess = len(footer) * 9 // 8 + 64  # The next footer is likely much the same.
             return file, path, footer
 

@@ -2,7 +2,9 @@
 
 import difflib
 import math
+import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -10,7 +12,7 @@ from gpu_loader.catalog import Leaf
 from gpu_loader.columns.dtypes import FLOATS, decoded_dtype, default_dtype, fits, is_text, raw_scalar
 from gpu_loader.columns.layout import BoundColumn, Form
 from gpu_loader.columns.specs import Column, Fill
-from gpu_loader.errors import ColumnError
+from gpu_loader.errors import ColumnError, LoaderWarning, unknown_column
 from gpu_loader.native.hashing import hash_id
 
 _NAMES_SHOWN = 12
@@ -23,9 +25,11 @@ def find_leaf(name: str, leaves: Mapping[str, Leaf]) -> Leaf:
         raise ColumnError(f"column {name!r} is a struct; name one of its leaves, such as {inside[0]!r}")
     folded = {known.casefold(): known for known in leaves}
     if near := difflib.get_close_matches(name.casefold(), folded, n=1):
-        raise ColumnError(f"there is no column {name!r}; did you mean {folded[near[0]]!r}?")
+        raise unknown_column(name, f"there is no column {name!r}; did you mean {folded[near[0]]!r}?")
     more = f" and {len(leaves) - _NAMES_SHOWN} more" if len(leaves) > _NAMES_SHOWN else ""
-    raise ColumnError(f"there is no column {name!r}; the files have {list(leaves)[:_NAMES_SHOWN]}{more}")
+    raise unknown_column(
+        name, f"there is no column {name!r}; the files have {list(leaves)[:_NAMES_SHOWN]}{more}"
+    )
 
 
 def struct_leaves(name: str, leaves: Mapping[str, Leaf]) -> list[str]:
@@ -55,8 +59,18 @@ def natural_dtype(spec: Column, leaf: Leaf) -> str:
 def bind_column(
     name: str, spec: Column, leaf: Leaf, *, dtype: str | None = None, in_keyed: bool = False
 ) -> BoundColumn:
+    chosen = dtype if dtype and not in_keyed else spec.dtype
+    if leaf.mixed_numbers and chosen and not spec.raw:
+        leaf = replace(leaf, problem=None, value_type=pa.float64() if chosen in FLOATS else pa.int64())
     _check_readable(spec, leaf)
     _check_options(spec, leaf)
+    if chosen in FLOATS and is_text(leaf.value_type) and not spec.buckets:
+        raise ColumnError(
+            f"column {leaf.name!r} holds text, which becomes a hash, and a hash is not a number to give as "
+            f"{chosen}; {leaf.advice or 'store it as numbers, or leave out dtype= to use it as an id'}"
+        )
+    if leaf.advice and not spec.raw:
+        warnings.warn(leaf.advice, LoaderWarning, stacklevel=2)
     dtype = dtype or natural_dtype(spec, leaf)
     for option, number in (("pad_value", spec.pad_value), ("buckets", (spec.buckets or 1) - 1)):
         if not fits(number, dtype):
@@ -69,7 +83,15 @@ def bind_column(
     mask_name = f"{spec.name if in_keyed else name}__valid" if spec.mask else None
     fill = _raw_fill(spec, leaf) if spec.raw else _output_fill(spec, leaf, dtype)
     return BoundColumn(
-        name, spec, leaf, "partition" if leaf.partition else "file", form, dtype, fill, mask_name
+        name,
+        spec,
+        leaf,
+        "partition" if leaf.partition else "file",
+        form,
+        dtype,
+        fill,
+        mask_name,
+        bool(chosen),
     )
 
 

@@ -98,13 +98,13 @@ def convert_values(column: BoundColumn, values: Array, valid: Array | None, xp: 
         if column.dtype not in FLOATS:  # The buckets were checked against the type.
             values = values.astype(column.dtype, copy=False)
     if valid is None:
-        return _cast(values, column, xp)
+        return cast_exactly(values, column, column.dtype, xp)
     if column.fill is None:
         default = math.nan if values.dtype.kind == "f" else 0
-        return _cast(_replace(values, valid, default), column, xp)
+        return cast_exactly(_replace(values, valid, default), column, column.dtype, xp)
     if values.dtype.name != column.dtype:
         # What lies under a null must not fail the cast, and the fill may fit the output type alone.
-        values = _cast(_replace(values, valid, 0), column, xp)
+        values = cast_exactly(_replace(values, valid, 0), column, column.dtype, xp)
     return _replace(values, valid, as_output(column.fill, column.dtype))
 
 
@@ -134,8 +134,8 @@ def pad_bits(column: BoundColumn) -> int:
     return as_bits(np.array([as_output(column.spec.pad_value, column.dtype)], storage(column.dtype)))
 
 
-def _cast(values: Array, column: BoundColumn, xp: Any) -> Array:
-    dtype = column.dtype
+def cast_exactly(values: Array, column: BoundColumn, dtype: str, xp: Any = np) -> Array:
+    """Floats may round. Anything else that would change raises."""
     if dtype != "bfloat16" and np.can_cast(values.dtype, dtype, "safe"):
         return values.astype(dtype, copy=False)
     if dtype in FLOATS:

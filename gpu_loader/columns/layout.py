@@ -41,6 +41,7 @@ class BoundColumn:
     fill: Fill | None
     """What a null becomes in the output; None where the caller has not said."""
     mask_name: str | None
+    dtype_chosen: bool = False
 
     @cached_property
     def decoded_dtype(self) -> str:

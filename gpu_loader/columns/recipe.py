@@ -59,12 +59,14 @@ def apply_recipe(recipe: Recipe, out: int, wide: int, count: int) -> int:
         floating, unit = True, recipe.decimal_unit
         for index in range(count):
             f64(wide)[index] = i64(wide)[index] / unit
+    if floating and (buckets or recipe.output == INTEGER):
+        if not _to_integers(wide, count):
+            return False
+        floating = False
     if buckets:
         _fold(wide, count, buckets, recipe.buckets.inverse, recipe.reserve)
     if recipe.output != INTEGER:
         return _to_floats(out, wide, count, recipe.output, floating)
-    if floating and not _to_integers(wide, count):
-        return False
     _narrow(out, wide, count, recipe.size)
     return recipe.size == 8 or _within(wide, count, recipe.least, recipe.greatest)
 

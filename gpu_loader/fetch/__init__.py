@@ -3,11 +3,20 @@
 from gpu_loader.fetch.fetcher import ChunkRequest, Fetcher, Located, Opened
 from gpu_loader.fetch.files import ScannedFiles
 from gpu_loader.fetch.footers import FooterCache
-from gpu_loader.fetch.local import LocalFetcher
+from gpu_loader.fetch.local import LocalFetcher, again_if_stale
 from gpu_loader.fetch.remote import RemoteFetcher
 from gpu_loader.storage.remote import RemoteStore
 
-__all__ = ["ChunkRequest", "Fetcher", "FooterCache", "Located", "Opened", "ScannedFiles", "open_fetcher"]
+__all__ = [
+    "ChunkRequest",
+    "Fetcher",
+    "FooterCache",
+    "Located",
+    "Opened",
+    "ScannedFiles",
+    "again_if_stale",
+    "open_fetcher",
+]
 
 
 def open_fetcher(files: ScannedFiles, footers: FooterCache, downloaded: dict[int, bytes]) -> Fetcher:

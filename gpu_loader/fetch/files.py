@@ -18,6 +18,7 @@ class ScannedFiles:
     modified: Ints | None
     footer_sizes: Ints
     footer_crcs: Ints
+    check_times: bool
 
     def path(self, file: int) -> str:
         return posixpath.join(self.root, self.names[file])

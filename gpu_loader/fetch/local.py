@@ -1,8 +1,11 @@
 """Requests for local files, which the system reads ahead and caches by itself."""
 
+import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -12,6 +15,21 @@ from gpu_loader.fetch.files import ScannedFiles
 from gpu_loader.fetch.footers import FooterCache
 from gpu_loader.parquet.metadata import Footer
 from gpu_loader.storage.local import unreadable
+
+_Result = TypeVar("_Result")
+
+_STALE, _STALE_TRIES = os.strerror(errno.ESTALE), 4
+
+
+def again_if_stale(work: Callable[[], _Result]) -> _Result:
+    """A network mount can disown an open file. `work` must open it anew."""
+    for _ in range(_STALE_TRIES - 1):
+        try:
+            return work()
+        except FileError as error:
+            if _STALE not in str(error):  # pyarrow passes on the words, and not always the number.
+                raise
+    return work()
 
 
 class LocalFetcher:
@@ -41,6 +59,9 @@ class LocalFetcher:
 
     def confirm(self, file: int) -> Footer:
         """Raise unless the file is as it was. Its footer is read again if anything about it is new."""
+        return again_if_stale(partial(self._confirm, file))
+
+    def _confirm(self, file: int) -> Footer:
         files, path = self.files, self.files.path(file)
         try:
             found = os.stat(path)
@@ -60,8 +81,12 @@ class LocalFetcher:
             if files.modified is None
             else files.modified[file]
         )
-        if known != found.st_mtime_ns:  # Other rows can have the very same footer.
-            raise files.changed(file, "it was written again")
+        if known != found.st_mtime_ns and files.check_times:  # Other rows can have the very same footer.
+            raise FileError(
+                f"{path} has changed since it was scanned: only its time differs, so it was touched, or "
+                "written again with the same size and footer; scan again, or if a tool only touches files, "
+                "pass check_times=False to Catalog.scan or Catalog.load"
+            )
         return footer
 
 

@@ -18,7 +18,9 @@ _NUMBERS = {
 }
 
 
-def chunk_bounds(footer: Footer, group: int, column: int, kind: pa.DataType) -> pa.Array | None:
+def chunk_bounds(
+    footer: Footer, group: int, column: int, kind: pa.DataType, unchecked: bool = False
+) -> pa.Array | None:
     """The two values as `kind`, the column's type in this file. None if they contradict themselves."""
     chunk, physical = footer.chunk(group, column), int(footer.schema.columns["physical_type"][column])
     signed = physical in _NUMBERS and not pa.types.is_unsigned_integer(kind)
@@ -30,7 +32,9 @@ def chunk_bounds(footer: Footer, group: int, column: int, kind: pa.DataType) -> 
         if raw[0] is not None and raw[1] is not None:
             try:
                 bounds = _typed([raw[0], raw[1]], physical, kind)
-                return bounds if bounds is not None and pc.less_equal(*bounds).as_py() else None
+                return (
+                    bounds if bounds is not None and (unchecked or pc.less_equal(*bounds).as_py()) else None
+                )
             except (pa.ArrowException, ValueError, OverflowError):  # Such as a string cut inside a character.
                 return None
     return None

@@ -1,6 +1,5 @@
 """Columns that live in directory names."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,17 +8,15 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from gpu_loader.errors import ArgumentError, ColumnError
+from gpu_loader.errors import ArgumentError, ColumnError, unknown_column
 from gpu_loader.native.arrays import Ints, Mask
 from gpu_loader.parquet.types import plain_type
-
-_NULL = "__HIVE_DEFAULT_PARTITION__"
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+from gpu_loader.sources.key_types import NULL, inferred_values, plain_values
 
 
 @dataclass(frozen=True)
 class Partitioning:
-    """How to read directory names: as `key=value` ("hive"), by position ("directory"), or not ("none")."""
+    """How to read directory names: as `key=value` ("hive", "infer"), by position ("directory"), or not."""
 
     flavor: str
     types: pa.Schema  # The null type stands for "infer it".
@@ -28,6 +25,8 @@ class Partitioning:
     def of(cls, argument: Any) -> "Partitioning":
         if argument is None or argument is True or (isinstance(argument, str) and argument == "hive"):
             return cls("hive", pa.schema([]))
+        if isinstance(argument, str) and argument == "infer":
+            return cls("infer", pa.schema([]))
         if argument is False:
             return cls("none", pa.schema([]))
         try:
@@ -41,8 +40,8 @@ class Partitioning:
         if flavor := flavors.get(type(argument).__name__):
             return cls(flavor, argument.schema)
         raise ArgumentError(
-            f"partitioning={argument!r} is not valid; pass the keys' types, as in {{'day': pa.string()}}, "
-            "a list of names for directories without `key=`, or False to read no keys"
+            f"partitioning={argument!r} is not valid; pass 'infer', the keys' types, as in "
+            "{'day': pa.string()}, a list of names for directories without `key=`, or False to read no keys"
         )
 
 
@@ -63,12 +62,18 @@ class Partitions:
         keys = list(dict.fromkeys(key for found in texts for key in found))
         types = {field.name: plain_type(field.type) for field in partitioning.types}
         if unknown := [key for key in types if key not in keys]:
-            raise ColumnError(
-                f"partitioning= names {unknown[0]!r}, but the keys below the given directory are {keys}"
+            raise unknown_column(
+                unknown[0],
+                f"partitioning= names {unknown[0]!r}, but the keys below the given directory are {keys}",
             )
         return cls(
             folder_of,
-            {key: _typed(key, [found.get(key) for found in texts], types.get(key)) for key in keys},
+            {
+                key: _typed(
+                    key, [found.get(key) for found in texts], types.get(key), partitioning.flavor == "infer"
+                )
+                for key in keys
+            },
             {key: np.array([key in found for found in texts]) for key in keys},
         )
 
@@ -88,7 +93,7 @@ def _keys_of(folder: str, partitioning: Partitioning) -> dict[str, str | None]:
         ]
     keys: dict[str, str | None] = {}
     for key, text in pairs:
-        value = None if text == _NULL else _unescape(text)
+        value = None if text == NULL else _unescape(text)
         if keys.setdefault(key, value) != value:
             raise ColumnError(
                 f"the directory {folder} gives the key {key!r} two values; "
@@ -105,13 +110,20 @@ def _unescape(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _typed(key: str, texts: Sequence[str | None], kind: pa.DataType | None) -> pa.Array:
-    strings = pa.array(texts, pa.string())
+def _typed(key: str, texts: Sequence[str | None], kind: pa.DataType | None, infer: bool) -> pa.Array:
     if kind is None or pa.types.is_null(kind):
-        known = (text for text in texts if text is not None)
-        integers = all(_PLAIN_INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 for text in known)
-        kind = pa.int64() if integers else pa.string()
+        return inferred_values(texts) if infer else plain_values(texts)
     try:
-        return strings.cast(kind)
+        return pa.array(texts, pa.string()).cast(kind)
     except pa.ArrowException as error:
         raise ColumnError(f"partition key {key!r} is not {kind} ({error}); change partitioning=") from None
+
+
+def keys_above(root: str) -> dict[str, str]:
+    """The keys in the path of a data set's root, which are not its columns, each with the directory above."""
+    parts = root.split("/")
+    return {
+        _unescape(part.partition("=")[0]): "/".join(parts[:at])
+        for at, part in enumerate(parts)
+        if "=" in part
+    }

@@ -93,8 +93,8 @@ def test_damage_is_reported_or_harmless(data):
 
 def test_a_newer_version_asks_for_an_upgrade(tmp_path):
     with zipfile.ZipFile(tmp_path / "new", "w") as archive:
-        archive.writestr("gpu_loader-catalog.json", json.dumps({"version": 2}))
-    with pytest.raises(FileError, match=r"version 2.*upgrade"):
+        archive.writestr("gpu_loader-catalog.json", json.dumps({"version": 3}))
+    with pytest.raises(FileError, match=r"version 3.*upgrade"):
         Catalog.load(tmp_path / "new")
 
 

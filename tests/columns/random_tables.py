@@ -54,7 +54,7 @@ def random_value(rng, kind):
     if pa.types.is_floating(kind):
         return rng.choice([math.nan, math.inf, -0.0]) if rng.random() < 0.05 else rng.gauss(0, 1000)
     if pa.types.is_decimal(kind):
-        digits = rng.randint(1, kind.precision)
+        digits = rng.randint(1, min(kind.precision, kind.scale + 15))  # More need a dtype of their own.
         return Decimal(f"{rng.randint(1 - 10**digits, 10**digits - 1)}e-{kind.scale}")
     if pa.types.is_time(kind):
         return rng.randrange(86_400 * 10**9 // oracle.NANOSECONDS[kind.unit])
@@ -212,7 +212,8 @@ def random_column(rng, name, kind, *, dtype=None, keyed=False):
     """A spec that suits the column. A cast may still meet a value that it cannot keep."""
     element, options = oracle.element_type(kind), {"mask": rng.random() < 0.3}
     ids = pa.types.is_integer(element) or oracle.is_text(element) or getattr(element, "scale", 1) == 0
-    if ids and (keyed or rng.random() < 0.5):
+    hashed = oracle.is_text(element)
+    if ids and (keyed or (hashed and dtype) or rng.random() < 0.5):
         options["buckets"] = rng.choice([4, 100, 2**10, 1000, 2**31, 2**40 + 1][: 4 if dtype else 6])
         options["reserve"] = rng.choice([0, 1, 3])
     if pa.types.is_temporal(element) and rng.random() < 0.7:
@@ -220,6 +221,8 @@ def random_column(rng, name, kind, *, dtype=None, keyed=False):
     if not keyed and not dtype and rng.random() < 0.4:
         risky = ["float16", "int64", "int32"] if rng.random() < 0.15 and "buckets" not in options else []
         options["dtype"] = rng.choice(risky or ["float32", "float64", "bfloat16"])
+        if hashed and "buckets" not in options and "float" in options["dtype"]:
+            del options["dtype"]
     if rng.random() < 0.5:
         text = oracle.is_text(element) and rng.random() < 0.5 and options.get("dtype") != "int32"
         options["fill"] = "n/a" if text and options.get("dtype") != "float16" else rng.choice([0, 1])

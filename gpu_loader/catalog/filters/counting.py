@@ -108,7 +108,7 @@ class _Counter:
     def _count(self, entries: Ints) -> int:
         file, indices = int(self._groups.file[entries[0]]), self._groups.index[entries].tolist()
         stream = bool(self._groups.stored[entries].max() > STREAM_ROWS)
-        with self._fetcher.request(file, indices, self._selector.columns(file), stream).open() as opened:
-            for entry, index in zip(entries, indices, strict=True):
-                self._counts[entry] = np.count_nonzero(self._selector.mask(opened, file, index))
+        request = self._fetcher.request(file, indices, self._selector.columns(file), stream)
+        for entry, index in zip(entries, indices, strict=True):
+            self._counts[entry] = np.count_nonzero(self._selector.mask_of(request, file, index))
         return file

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpu_loader.catalog.schema.leaves import Leaf
-from gpu_loader.errors import ArgumentError, ColumnError
+from gpu_loader.errors import ArgumentError, ColumnError, unknown_column
 from gpu_loader.native.arrays import Mask
 from gpu_loader.parquet.types import storage_of
 
@@ -62,14 +62,15 @@ def encode_expression(expression: pc.Expression) -> bytes:
 
 
 def decode_expression(data: bytes) -> pc.Expression:
-    return pc.Expression._deserialize(pa.py_buffer(data))
+    rebuild, _ = pc.scalar(True).__reduce__()
+    return rebuild(pa.py_buffer(data))
 
 
 class Filter:
     """Evaluates an expression as if all the files were one table with the unified types."""
 
     def __init__(self, expression: pc.Expression, leaves: Mapping[str, Leaf]) -> None:
-        self.expression = expression
+        self.expression, self.text = expression, str(expression)
         self.inputs = _find_inputs(expression, leaves)
         self.schema = pa.schema(_fields(self.inputs))
         for _, leaf in self.inputs:
@@ -77,9 +78,12 @@ class Filter:
                 raise ColumnError(f"filters cannot use {leaf.name!r}: {leaf.problem}")
             if leaf.unsupported:
                 raise ColumnError(f"filters cannot use column {leaf.name!r}, which is {leaf.unsupported}")
-        result = _evaluate(expression, _no_rows(self.schema)).type
+        result = _evaluate(expression, _null_rows(self.schema, 0)).type
         if result != pa.bool_():
             raise ArgumentError(f"filters gives {result}, not true or false; {_EXAMPLE}")
+        # Arrow compares the zones of times only when it has a row.
+        if "timezone" in (reason := _why_not(expression, self.inputs, rows=1) or ""):
+            raise _explain(reason, leaves, self.inputs)
 
     def mask(self, columns: Mapping[str, pa.Array], rows: int) -> Mask:
         """Which rows pass, given the top-level columns that their file has."""
@@ -92,7 +96,15 @@ class Filter:
                 array = _child(array, name)
             arrays.append(_conform(array, field.type, rows))
         table = pa.table(arrays, schema=self.schema) if arrays else pa.table({"rows": pa.nulls(rows)})
-        passes: Mask = _evaluate(self.expression, table).fill_null(False).to_numpy()
+        try:
+            passes: Mask = _evaluate(self.expression, table).fill_null(False).to_numpy()
+        except MemoryError:
+            raise
+        except _ARROW_ERRORS as error:
+            raise ArgumentError(
+                f"filters fails on some rows ({_brief(error)}); change "
+                f"{describe_expression(self.expression)} so that it has an answer for every value"
+            ) from None
         return passes
 
 
@@ -109,7 +121,7 @@ def _find_inputs(expression: pc.Expression, leaves: Mapping[str, Leaf]) -> list[
     text = str(expression)
     inputs = [(path, leaf) for path, leaf in _spellings(leaves) if path[0] in text]
     if reason := _why_not(expression, inputs):
-        raise _explain(reason, leaves)
+        raise _explain(reason, leaves, inputs)
     for unsure in inputs[::-1]:
         rest = [other for other in inputs if other is not unsure]
         if not _why_not(expression, rest):
@@ -124,30 +136,33 @@ def _spellings(leaves: Mapping[str, Leaf]) -> Iterator[_Input]:
             yield (leaf.name,), leaf
 
 
-def _why_not(expression: pc.Expression, inputs: Sequence[_Input]) -> str | None:
+def _why_not(expression: pc.Expression, inputs: Sequence[_Input], rows: int = 0) -> str | None:
     try:
-        _evaluate(expression, _no_rows(pa.schema(_fields(inputs))))
+        _evaluate(expression, _null_rows(pa.schema(_fields(inputs)), rows))
     except _ARROW_ERRORS as error:
         return _brief(error)
     return None
 
 
-def _explain(reason: str, leaves: Mapping[str, Leaf]) -> Exception:
+def _explain(reason: str, leaves: Mapping[str, Leaf], inputs: Sequence[_Input]) -> Exception:
     if not reason.startswith("No match for "):
-        return ArgumentError(f"filters does not suit the columns' types ({reason}); compare like with like")
+        fix = next((leaf.advice for _, leaf in inputs if leaf.advice), "compare like with like")
+        if "timezone" in reason:
+            fix = "give the time a zone, as in datetime(..., tzinfo=timezone.utc), only if the column has one"
+        return ArgumentError(f"filters does not suit the columns' types ({reason}); {fix}")
     reference = reason.partition(") in")[0]
     name = ".".join(part.rstrip(" )") for part in reference.split("FieldRef.Name(")[1:])
     nearest = difflib.get_close_matches(name, list(leaves), 1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"the columns start with {list(leaves)[:10]}"
-    return ColumnError(f"filters uses the unknown column {name!r}; {hint}")
+    return unknown_column(name, f"filters uses the unknown column {name!r}; {hint}")
 
 
 def _brief(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
-def _no_rows(schema: pa.Schema) -> pa.Table:
-    return pa.Table.from_batches([], schema)
+def _null_rows(schema: pa.Schema, rows: int) -> pa.Table:
+    return pa.Table.from_arrays([pa.nulls(rows, field.type) for field in schema], schema=schema)
 
 
 def _fields(inputs: Sequence[_Input]) -> list[pa.Field]:

@@ -59,8 +59,7 @@ class FilteringFetcher:
         request = self._with_filter_columns.get((file, group))
         if request is None:
             request = self._fetcher.request(file, [group], self._selector.columns(file), stored > STREAM_ROWS)
-        with request.open() as opened:
-            mask = self._selector.mask(opened, file, group)
+        mask = self._selector.mask_of(request, file, group)
         if (found := int(np.count_nonzero(mask))) != expected:
             how = f"{expected:,} rows of row group {group} passed the filters, and now {found:,} do"
             raise self._data_set.files.changed(file, how)

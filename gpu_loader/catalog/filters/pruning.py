@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import reduce
@@ -43,9 +44,14 @@ def judge_folders(test: Filter, partitions: Partitions) -> Ints:
 
 
 def judge_groups(
-    test: Filter, footer: Footer, schema: FileSchema, groups: Sequence[int], keys: dict[str, pa.Scalar]
+    test: Filter,
+    footer: Footer,
+    schema: FileSchema,
+    groups: Sequence[int],
+    keys: dict[str, pa.Scalar],
+    as_released: bool = False,
 ) -> Ints:
-    """A verdict for each of a file's row groups."""
+    """A verdict for each of a file's row groups. `as_released` believes all that release 0.1 did."""
     facts: list[list[_Cases]] = [[] for _ in groups]
     for path, leaf in test.inputs:
         if leaf.nesting != "scalar":
@@ -55,12 +61,32 @@ def judge_groups(
             if location is None:
                 known.append([_is(field, keys.get(leaf.name, pa.scalar(None)))])
                 continue
-            bounds = chunk_bounds(footer, index, location.column, schema.types[leaf.name])
-            if cases := _from_statistics(
-                field, footer.chunk(index, location.column), bounds, leaf.value_type
+            bounds = chunk_bounds(footer, index, location.column, schema.types[leaf.name], as_released)
+            chunk = footer.chunk(index, location.column)
+            if (
+                bounds is not None
+                and not as_released
+                and (chunk["nulls"] >= chunk["levels"] or _misjudged(test, leaf.value_type))
             ):
+                continue
+            if cases := _from_statistics(field, chunk, bounds, leaf.value_type):
                 known.append(cases)
     return _judge(test, facts)
+
+
+def _misjudged(test: Filter, kind: pa.DataType) -> bool:
+    """Whether Arrow may hold this column's bounds against the filter in another way than it holds the rows.
+
+    It compares a set with the bounds in the set's type, and with the rows in theirs; and to it, a bound is
+    below NaN. A column whose name only looks like one of these words is merely read where it need not be.
+    """
+    text, is_float = test.text, pa.types.is_floating(kind)
+    in_floats = "is_in(" in text and (
+        is_float or any(word in text for word in ("cast(", "double:", "float:"))
+    )
+    return bool(is_float or pa.types.is_integer(kind)) and (
+        in_floats or re.search(r"\bnan\b", text) is not None
+    )
 
 
 def _is(field: pc.Expression, value: pa.Scalar) -> pc.Expression:
@@ -69,8 +95,8 @@ def _is(field: pc.Expression, value: pa.Scalar) -> pc.Expression:
 
 def _from_statistics(field: pc.Expression, chunk: Any, bounds: pa.Array | None, kind: pa.DataType) -> _Cases:
     if chunk["nulls"] == chunk["levels"]:
-        return [field.is_null()] if bounds is None else []
-    if bounds is None or pa.types.is_decimal(kind) or chunk["nulls"] > chunk["levels"]:
+        return [field.is_null()]
+    if bounds is None or pa.types.is_decimal(kind):
         return []
     if pa.types.is_floating(kind):
         # The bounds leave NaN out, and do not tell the two zeros apart.

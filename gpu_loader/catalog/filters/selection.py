@@ -11,7 +11,7 @@ from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.expression import Filter
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.errors import FileError
-from gpu_loader.fetch import Opened
+from gpu_loader.fetch import ChunkRequest, Fetcher, Opened, again_if_stale
 from gpu_loader.native.arrays import Mask
 from gpu_loader.parquet.opening import open_reader
 
@@ -66,6 +66,18 @@ class Selector:
                 mask[held[:skip]] = mask[held[skip + rows :]] = False
             mask &= passing
         return mask
+
+    def count(self, fetcher: Fetcher, groups: RowGroups, entry: int) -> int:
+        file, index = int(groups.file[entry]), int(groups.index[entry])
+        request = fetcher.request(file, [index], self.columns(file), bool(groups.stored[entry] > STREAM_ROWS))
+        return int(np.count_nonzero(self.mask_of(request, file, index)))
+
+    def mask_of(self, request: ChunkRequest, file: int, group: int) -> Mask:
+        def read() -> Mask:
+            with request.open() as opened:
+                return self.mask(opened, file, group)
+
+        return again_if_stale(read)
 
     def _evaluate(self, opened: Opened, file: int, group: int) -> list[Mask]:
         reader = open_reader(opened.source, opened.footer.metadata, stream=True)

@@ -26,6 +26,8 @@ class Leaf:
     nulls: int | None = None  # From the footers. A list's count includes its empty lists.
     values: int = 0
     path: tuple[str, ...] = ()
+    mixed_numbers: bool = False  # Integers in some files and floats in others, which a `dtype=` settles.
+    advice: str | None = None  # For a partition key that is read as text, and need not be.
 
 
 class SchemaUse(NamedTuple):
@@ -73,9 +75,13 @@ def _unify_leaf(name: str, places: Sequence[tuple[int, int]], uses: Sequence[Sch
     leaves = [(uses[number].schema.leaves[at], uses[number].example) for number, at in places]
     path = leaves[0][0].location.path
     shape, problem = _common_shape(name, leaves)
+    mixed = problem is not None and _mixes_numbers([stored.shape for stored, _ in leaves])
+    if problem and mixed:
+        fix = f"choose one type, as in Column({name!r}, dtype=torch.int64, fill=0); or leave it out"
+        problem = problem.replace("leave it out", fix)
     holders = {number for number, _ in places}
     if len(holders) < len(places) or any(stored.location.path != path for stored, _ in leaves):
-        files = " and ".join(dict.fromkeys([leaves[0][1], leaves[-1][1]]))
+        mixed, files = False, " and ".join(dict.fromkeys([leaves[0][1], leaves[-1][1]]))
         problem = (
             f"two different columns are both named {name!r} in {files}; "
             "leave it out with columns=, or rename one of them"
@@ -93,7 +99,18 @@ def _unify_leaf(name: str, places: Sequence[tuple[int, int]], uses: Sequence[Sch
         nulls=sum(counts) + absent if min(counts) >= 0 else None,
         values=sum(uses[number].values[at] for number, at in places) + absent * shape.width,
         path=path,
+        mixed_numbers=mixed,
     )
+
+
+def _mixes_numbers(shapes: Sequence[Shape]) -> bool:
+    """As pandas does, which writes an int column as double in a file where it has a null."""
+    known = [shape for shape in shapes if not shape.is_null and not pa.types.is_null(shape.value_type)]
+    kinds = {
+        "float" if pa.types.is_floating(shape.value_type) else pa.types.is_integer(shape.value_type)
+        for shape in known
+    }
+    return kinds == {"float", True} and len({shape[1:] for shape in shapes if not shape.is_null}) == 1
 
 
 def _common_shape(name: str, leaves: Sequence[tuple[StoredLeaf, str]]) -> tuple[Shape, str | None]:
@@ -145,7 +162,7 @@ def _check_structs(
             plain_file, struct_file = (uses[found[each.name][0][0]].example for each in (plain, leaf))
             problem = _drift(plain.name, shape, plain_file, "a struct", struct_file)
             for each in (plain, leaf):
-                leaves[each.name] = replace(each, problem=problem)
+                leaves[each.name] = replace(each, problem=problem, mixed_numbers=False)
 
 
 def _check_case(

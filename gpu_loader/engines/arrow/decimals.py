@@ -37,3 +37,13 @@ def exact_integers(name: str, array: pa.Array) -> NDArray[np.int64]:
             f"column {name!r} holds {value}, which no integer type can keep; pass a float dtype="
         ) from None
     return np.frombuffer(whole.buffers()[1], np.int64, len(whole), 8 * whole.offset)
+
+
+def check_digits(name: str, array: pa.Array, floats: NDArray[np.float64]) -> None:
+    """A fraction rounds as any float does. Losing whole digits would make two ids one."""
+    for at in np.flatnonzero(np.abs(floats) >= _EXACT_DIGITS).tolist():
+        if (value := array[at].as_py()) is not None and int(value) != int(floats[at]):
+            raise DataError(
+                f"column {name!r} holds {value}, of which a float64 would lose digits; pass "
+                f"Column({name!r}, dtype=torch.int64) for exact integers, or a float dtype= to round them"
+            )

@@ -13,6 +13,7 @@ from gpu_loader.engines.arrow.tables import SliceCursor, leaf_chunks, read_table
 from gpu_loader.engines.arrow.values import flatten
 from gpu_loader.engines.protocol import PassContext
 from gpu_loader.engines.reads import ReadPlanner, RowRead
+from gpu_loader.fetch import again_if_stale
 
 _MOST_CURSORS = 64
 
@@ -56,10 +57,10 @@ class Fallback:
     ) -> pa.Table:
         numbers = tuple(sorted({place.column for place in places}))
         if not numbers or not read.sliced:
-            return read_table(read, numbers, unit) if numbers else None
+            return again_if_stale(partial(read_table, read, numbers, unit)) if numbers else None
         key = (read.source.groups[0], tuple(columns), unit)
         cursor = self._cursors.pop(key, None) or SliceCursor(numbers, unit, self.context.buffer)
-        table = cursor.read(read)
+        table = again_if_stale(partial(cursor.read, read))
         if read.is_last:
             cursor.close()
             return table

@@ -47,6 +47,13 @@ class SliceCursor:
         self._at = 0
 
     def read(self, read: RowRead) -> pa.Table:
+        try:
+            return self._read(read)
+        except BaseException:
+            self.close()  # So that another try starts afresh.
+            raise
+
+    def _read(self, read: RowRead) -> pa.Table:
         source, kept = read.source, read.selection()
         slices = []
         # Opened anew for each slice, which notices a file that has changed meanwhile.

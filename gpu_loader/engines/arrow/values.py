@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpu_loader.columns.convert import Decoded
+from gpu_loader.columns.convert import Decoded, cast_exactly
 from gpu_loader.columns.dtypes import is_text, time_unit
 from gpu_loader.columns.layout import BoundColumn
-from gpu_loader.engines.arrow.decimals import exact_integers, nearest_floats
+from gpu_loader.engines.arrow.decimals import check_digits, exact_integers, nearest_floats
 from gpu_loader.engines.arrow.raw import as_raw
 from gpu_loader.engines.flat import as_fixed, join, recount
 from gpu_loader.native.arrays import Mask
@@ -77,10 +77,14 @@ def flat_values(column: BoundColumn, array: pa.Array) -> tuple[NDArray[Any], Mas
     elif pa.types.is_decimal(kind):
         whole = column.decoded_dtype == "int64"
         values = exact_integers(column.leaf.name, array) if whole else nearest_floats(array)
+        if not whole and not column.dtype_chosen:
+            check_digits(column.leaf.name, array, values)
     elif pa.types.is_temporal(kind):
         values = _times(column, array, valid)
     else:
         values = _numbers(array)
+        if values.dtype.kind == "f" and column.decoded_dtype == "int64":  # Other files hold integers.
+            values = cast_exactly(values if valid is None else np.where(valid, values, 0), column, "int64")
     return values.astype(column.decoded_dtype, copy=False), valid
 
 

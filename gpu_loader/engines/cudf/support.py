@@ -32,7 +32,7 @@ def missing_packages() -> str | None:
 def cudf_can_decode(column: BoundColumn) -> bool:
     """Whether the schema and the spec allow cuDF. A file may still rule it out."""
     kind, types = column.leaf.value_type, pa.types
-    if column.origin != "file" or column.form == "raw":
+    if column.origin != "file" or column.form == "raw" or column.leaf.mixed_numbers:
         return False
     if (column.decoded_dtype, column.dtype) == ("float64", "float16"):
         return False  # CuPy goes by way of float32, and so rounds twice.

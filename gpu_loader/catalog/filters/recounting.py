@@ -1,0 +1,63 @@
+"""Mend the counts in a catalog of version 1, whose statistics could settle a row group wrongly."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from gpu_loader.catalog.dataset import DataSet
+from gpu_loader.catalog.filters.pruning import Matches, judge_groups
+from gpu_loader.catalog.filters.selection import Selector, Stage
+from gpu_loader.catalog.groups import RowGroups
+from gpu_loader.errors import LoaderWarning
+from gpu_loader.fetch import Fetcher, FooterCache, open_fetcher
+from gpu_loader.native.arrays import Ints, Mask
+
+
+def recount(data_set: DataSet, held: RowGroups, stages: Sequence[Stage]) -> RowGroups:
+    """Reads the footers, and the filters' columns only where today's verdict is another."""
+    selector = Selector(data_set, stages)
+    whole = RowGroups.whole(data_set.inventory.group_counts, data_set.inventory.group_rows)
+    matches, skip, rows = np.zeros((3, len(whole)), np.int64)
+    at = np.searchsorted(whole.first_row, held.first_row)
+    matches[at], skip[at], rows[at] = held.matches, held.skip, held.rows
+    with closing(open_fetcher(data_set.files, FooterCache(), {})) as fetcher:
+        then, now = (_verdicts(data_set, whole, selector, fetcher, released) for released in (True, False))
+        counts = matches.copy()
+        doubted: Mask = ((then != now) & (then != Matches.SOME)).any(0)
+        for entry in np.flatnonzero(doubted).tolist():
+            counts[entry] = selector.count(fetcher, whole, entry)
+        if (counts == matches).all():
+            return held
+        # A row group that passed then, and is not held, went to another part of a split.
+        passed = (then != Matches.NONE).all(0) & (matches == 0)
+        was_split = any(stage.cuts for stage in stages) or bool((rows < matches).any())
+        was_split = was_split or any(
+            selector.count(fetcher, whole, n) for n in np.flatnonzero(passed).tolist()
+        )
+    if was_split:
+        warnings.warn(
+            "this catalog was split by an earlier release, which miscounted its filter. It keeps its own "
+            "row groups, but rows that were dropped then are in no part; scan, filter and split again",
+            LoaderWarning,
+            stacklevel=4,
+        )
+        counts[matches == 0] = 0
+    # A stretch that a split had cut keeps its place, and one that reached the row group's end still does.
+    stop = np.where(skip + rows == matches, counts, np.minimum(skip + rows, counts))
+    return replace(whole, matches=counts, skip=skip, rows=np.maximum(stop - skip, 0)).without_empty()
+
+
+def _verdicts(
+    data_set: DataSet, whole: RowGroups, selector: Selector, fetcher: Fetcher, as_released: bool
+) -> Ints:
+    """A row for each filter, and a column for each row group."""
+
+    def of_file(file: int) -> Ints:
+        indices, schema = whole.index[whole.of_file(file)].tolist(), data_set.file_schema(file)
+        given = fetcher.footer(file), schema, indices, selector.keys(file), as_released
+        return np.array([judge_groups(test, *given) for test in selector.filters])
+
+    return np.concatenate(list(data_set.store.map(of_file, np.unique(whole.file).tolist())), axis=1)

@@ -1,0 +1,93 @@
+import datetime
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+from gpu_loader import ArgumentError, Catalog, Column, ColumnError, Loader, LoaderWarning
+from gpu_loader.sources.key_types import inferred_values
+from tests.catalog.tables import values, write_ids
+
+DAY = datetime.date(2031, 5, 1)
+NAMES = ["rating=0.5/month=09/day=2031-05-01/0.parquet", "rating=4/month=10/day=2031-05-02/1.parquet"]
+
+
+def test_inferred_keys_are_numbers_and_dates_also_when_saved(tmp_path):
+    scanned = Catalog.scan(write_ids(tmp_path, NAMES, rows=1), partitioning="infer")
+    for catalog in (scanned, Catalog.load(scanned.save())):
+        assert (values(catalog, "rating"), values(catalog, "month")) == ([0.5, 4.0], [9, 10])
+        assert values(catalog.filter([("day", ">", DAY)])) == [1]
+
+
+def test_the_default_stays_and_says_so(tmp_path):
+    write_ids(tmp_path, NAMES, rows=1)
+    for key in ("rating", "month", "day"):
+        with pytest.warns(LoaderWarning, match=f"key '{key}' is read as a string.*partitioning='infer'"):
+            assert Loader(tmp_path, columns=[key]).schema[key].dtype == torch.int64
+    assert Loader(tmp_path, columns=["id", Column("month", raw=True)]).peek()["month"].to_pylist() == [
+        "09",
+        "10",
+    ]
+    assert len(values(Catalog.scan(tmp_path, partitioning={"day": pa.string()}), "day")) == 2
+    with pytest.raises(ArgumentError, match="partitioning='infer'"):
+        Catalog.scan(tmp_path, filters=[("day", ">", DAY)])
+
+
+@pytest.mark.parametrize("writer", ["pyarrow", "polars", "duckdb"])
+def test_each_writers_spellings_come_back_as_they_were_written(tmp_path, writer):
+    noon = datetime.datetime(2031, 5, 1, 12, 30)
+    keys = {
+        "b": [True, False, None],
+        "f": [0.5, None, -1e22],
+        "n": [None, 7, -2],
+        "d": [DAY, None, DAY],
+        "t": [noon, noon, None],
+        "s": ["a b", None, "c"],
+    }
+    table, folder = pa.table({"id": [0, 1, 2], **keys}), str(tmp_path / "data")
+    if writer == "pyarrow":
+        pq.write_to_dataset(table, folder, partition_cols=list(keys))
+    elif writer == "polars":
+        pl.from_arrow(table).write_parquet(tmp_path / "data", partition_by=list(keys))
+        for path in (tmp_path / "data").rglob("*.parquet"):  # It keeps the keys in the files too.
+            pq.write_table(pq.ParquetFile(path).read(["id"]), path)
+    else:
+        duckdb.from_arrow(table).write_parquet(folder, partition_by=list(keys))
+    columns = [Column(name, raw=True) for name in table.column_names]
+    assert (
+        pa.table(Loader(Catalog.scan(folder, partitioning="infer"), columns=columns).peek()).sort_by("id")
+        == table
+    )
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["1.0E10", "NULL", "-Infinity"], [1e10, None, -float("inf")]),
+        (["True", "false"], [True, False]),
+        (["2031-05-01 00:00:00.5"], [datetime.datetime(2031, 5, 1, 0, 0, 0, 500_000)]),
+        (["7", "007"], None),
+        (["12e45678"], None),
+        (["18446744073709551617"], None),
+        (["2031-13-01"], None),
+        (["NA", "DE"], None),
+    ],
+)
+def test_spellings(texts, expected):
+    assert inferred_values(texts).to_pylist() == (expected or texts)
+
+
+def test_a_key_above_the_files_is_explained_wherever_it_is_asked_for(tmp_path):
+    files = sorted(write_ids(tmp_path, ["day=3/0.parquet", "day=3/1.parquet"]).rglob("*.parquet"))
+    for attempt in (
+        lambda: Loader(files, columns=["day"]),
+        lambda: Loader(files, label="day"),
+        lambda: Loader(files, filters=[("day", "=", 3)]),
+        lambda: Catalog.scan(files).filter([("day", "=", 3)]),
+        lambda: Catalog.scan(files, partitioning={"day": pa.int32()}),
+    ):
+        with pytest.raises(ColumnError, match=f"only the keys below .* pass {tmp_path} instead"):
+            attempt()
