@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pyarrow.fs import FileSelector, FileType, SubTreeFileSystem
 
+from gpu_loader.storage.faults import status_of
 from gpu_loader.storage.store import PathInfo
 
 # In order of trust. The first that a store gives tells one version of an object from the next.
@@ -17,9 +18,11 @@ _VERSION_KEYS = (
     "etag",
     "generation",
     "blob_id",
+    "xet_hash",
     "mtime",
     "lastmodified",
     "last_modified",
+    "last-modified",
     "updated",
     "created",
 )
@@ -107,7 +110,15 @@ class FsspecBackend:
 
     def _info(self, path: str) -> Any:
         self.filesystem.invalidate_cache(path)
-        return self.filesystem.info(path)
+        try:
+            return self.filesystem.info(path)
+        except FileNotFoundError as error:
+            # Over HTTP, fsspec reports every fault as a missing file.
+            cause = error.__cause__
+            from_aiohttp = type(cause).__module__.startswith("aiohttp")
+            if cause and (from_aiohttp or isinstance(cause, ConnectionError | TimeoutError)):
+                raise error if status_of(cause) in (404, 410) else cause from None
+            raise
 
     def _read(self, path: str, start: int, length: int) -> bytes:
         return bytes(self.filesystem.cat_file(path, start=start, end=start + length))
@@ -116,7 +127,7 @@ class FsspecBackend:
         path, is_dir = info["name"].rstrip("/"), info["type"] == "directory"
         size = info.get("size")
         if size is None and not is_dir:  # An HTTP index gives names only.
-            size = self.filesystem.size(path)
+            size = self._info(path).get("size")
         return PathInfo(path, is_dir, int(size or 0))
 
 

@@ -78,6 +78,11 @@ class RemoteStore:
             data = handle.read(start, length) if start + length <= handle.size else b""
             if len(data) == length:
                 return data
+            if len(data) == handle.size > length:
+                raise FileError(
+                    f"{self.show(path)} cannot be read in parts: its server answers a request for a range "
+                    "with the whole file; use a server that supports ranges, or copy the files here"
+                )
             if self.backend.open(path).size < start + length:
                 raise FileError(
                     f"{self.show(path)} has changed since it was scanned: it is shorter now; scan again"

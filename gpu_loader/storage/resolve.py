@@ -4,17 +4,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pyarrow.fs as pafs
 
 from gpu_loader.errors import ArgumentError
-from gpu_loader.storage.backends import ArrowBackend, Backend, FsspecBackend, unwrapped
+from gpu_loader.storage.backends import ArrowBackend, Backend, FsspecBackend
 from gpu_loader.storage.cache import DiskCache
+from gpu_loader.storage.hub import HubBackend
 from gpu_loader.storage.local import LocalStore, absolute
 from gpu_loader.storage.options import StoreOptions
 from gpu_loader.storage.remote import RemoteStore
 from gpu_loader.storage.retry import retrying
+from gpu_loader.storage.s3 import connect_s3
 from gpu_loader.storage.store import Store
 from gpu_loader.storage.uri import Uri, is_uri, secrets_in
 
@@ -81,19 +83,16 @@ def _backend_of(filesystem: Any) -> Backend | None:
     if isinstance(filesystem, pafs.FileSystem):
         return ArrowBackend(filesystem)
     if hasattr(filesystem, "cat_file") and not isinstance(filesystem, type):
-        return FsspecBackend(filesystem)
+        return _fsspec_backend(filesystem)
     raise ArgumentError(
         f"filesystem must be a pyarrow or fsspec file system, not {type(filesystem).__name__}"
     )
 
 
 def _secrets_of(backend: Backend) -> tuple[str, ...]:
-    filesystem = unwrapped(backend.filesystem)
-    if isinstance(backend, FsspecBackend):
-        return tuple(secrets_in(getattr(filesystem, "storage_options", {})))
-    if filesystem.type_name in ("s3", "gcs", "abfs"):  # Only their pickled form shows their arguments.
-        return tuple(secrets_in(filesystem.__reduce__()[1][0]))
-    return ()
+    # pyarrow's file systems do not show their arguments, so `redact` knows their credentials by their shape.
+    settings = getattr(backend.filesystem, "storage_options", {})
+    return tuple(secrets_in(settings))
 
 
 def _store_at(uri: Uri, text: str, backend: Backend | None, options: StoreOptions) -> RemoteStore:
@@ -139,19 +138,9 @@ def _arrow_path(uri: Uri) -> str:
 
 def _connect_arrow(uri: Uri, options: StoreOptions) -> tuple[Backend, str]:
     uri = replace(uri, scheme=_ARROW_SCHEMES[uri.scheme])
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    if uri.scheme == "s3" and endpoint and "endpoint_override" not in uri.options:
-        # Unless the URI names the endpoint, pyarrow may ask Amazon for the bucket's region.
-        uri = replace(uri, query=f"{uri.query}&endpoint_override={quote(endpoint, safe='')}".lstrip("&"))
-    filesystem, path = pafs.FileSystem.from_uri(uri.escaped())
     if uri.scheme == "s3":
-        # A URI cannot set these. The SDK's quick retries save a long listing from starting over.
-        settings = filesystem.__reduce__()[1][0] | {
-            "connect_timeout": options.timeout,
-            "request_timeout": options.timeout,
-            "retry_strategy": pafs.AwsDefaultS3RetryStrategy(max_attempts=min(options.retries, 2)),
-        }
-        filesystem = pafs.S3FileSystem(**settings)
+        return connect_s3(uri, options)
+    filesystem, path = pafs.FileSystem.from_uri(uri.escaped())
     return ArrowBackend(filesystem), path
 
 
@@ -163,4 +152,9 @@ def _connect_fsspec(uri: Uri, text: str) -> tuple[Backend, str]:
             f"{uri.scheme}:// needs fsspec, which is not installed; pip install fsspec"
         ) from None
     filesystem, path = fsspec.url_to_fs(text)
-    return FsspecBackend(filesystem), path
+    return _fsspec_backend(filesystem), path
+
+
+def _fsspec_backend(filesystem: Any) -> FsspecBackend:
+    is_hub = any(kind.__name__ == "HfFileSystem" for kind in type(filesystem).__mro__)
+    return HubBackend(filesystem) if is_hub else FsspecBackend(filesystem)

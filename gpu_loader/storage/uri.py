@@ -21,6 +21,9 @@ _SECRET_NAME = re.compile(
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AZURE_CLIENT_SECRET")
 _SECRET_TEXT = re.compile(
     r"(?i)(?<=://)[^/\s@:]*:[^\s@]+(?=@)|(?<=[?&])[\w-]*(?:sig|signature|token|credential|key|keyid|secret)=[^&\s'\"]+"
+    # What a server may quote from a request's headers, and an AWS key id.
+    r"|\b(?:Credential=|Signature=|Bearer |SharedKey |x-amz-security-token[:=] ?)[^\s,'\"<]+"
+    r"|(?-i:\bA[KS]IA[A-Z0-9]{16}\b)"
 )
 
 

@@ -27,8 +27,10 @@ class Proxy(ThreadingHTTPServer):
 
     request_queue_size = 512
 
-    def __init__(self, upstream_port):
+    def __init__(self, upstream_port, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.upstream_port, self.port = upstream_port, self.server_address[1]
         self.delay, self.fault, self.log = 0.0, lambda request: None, []
         self.most_at_once, self.active, self.clients = 0, set(), set()

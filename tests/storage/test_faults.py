@@ -14,6 +14,7 @@ from gpu_loader.errors import FileError
 from tests.catalog.tables import values, write
 from tests.jobs import python, run
 from tests.storage.proxy import FAULTS, Proxy
+from tests.storage.servers import KEY_ID, s3_filesystem
 
 SHUFFLED = {"batch_size": 500, "shuffle": True, "shuffle_buffer": 4000, "columns": ["id", "c"]}
 
@@ -46,6 +47,35 @@ def test_each_kind_of_fault_is_retried(bucket, tmp_path, fault, streamed):
     bucket.proxy.fault = lambda request: next(faults, None) if request.headers.get("Range") else None
     assert values(catalog, shuffle_buffer=10 if streamed else 100) == list(range(100))
     assert next(faults, "all used") == "all used"
+
+
+@pytest.mark.parametrize("key", ["status=404", "result=ACCESS_DENIED", "why=HTTP status 416", "NO_SUCH_KEY"])
+def test_a_key_that_reads_like_an_error_is_retried_all_the_same(bucket, tmp_path, key):
+    write(tmp_path / key / "a.parquet", {"id": range(100)})
+    bucket.upload(tmp_path)
+    faults = iter(["500"] * 3)
+    bucket.proxy.fault = lambda request: next(faults, None)
+    catalog = Catalog.scan(bucket.uri(key), retries=1)
+    faults = iter(["500"] * 3)
+    assert values(catalog) == list(range(100))
+    assert next(faults, "all used") == "all used"
+
+
+def test_a_key_that_reads_like_throttling_is_not_retried_when_refused(bucket):
+    bucket.proxy.fault = lambda request: "403"
+    with pytest.raises(FileError, match="access was refused"):
+        Catalog.scan(bucket.uri("error=SlowDown/a.parquet"))
+    assert len(bucket.proxy.log) == 1
+
+
+def test_the_key_of_a_given_file_system_stays_out_of_a_message(bucket, tmp_path, monkeypatch):
+    write(tmp_path / "a.parquet", {"id": [1]})
+    bucket.upload(tmp_path)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    bucket.proxy.fault = on_reads("403")
+    with pytest.raises(FileError, match="injected for") as caught:
+        Catalog.scan(bucket.name, filesystem=s3_filesystem(bucket.proxy.port))
+    assert KEY_ID not in str(caught.value)
 
 
 def test_a_state_taken_when_the_server_is_gone_loses_nothing(bucket, clicks):
