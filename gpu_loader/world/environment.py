@@ -6,6 +6,7 @@ import socket
 from dataclasses import dataclass
 
 from gpu_loader.errors import WorldError
+from gpu_loader.world import processes
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def _prefixed(launcher: str, prefix: str) -> _Variables:
 
 
 _BARE = _Variables("environment", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+_DEEPSPEED = _Variables("deepspeed", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_SIZE", "LOCAL_SIZE")
 
 # In order of precedence: launchers nest, and the inner one inherits the variables of the outer.
 _LAUNCHERS = (
@@ -52,7 +54,7 @@ _LAUNCHERS = (
     _prefixed("openmpi", "OMPI_COMM_WORLD_"),
     _prefixed("mvapich", "MV2_COMM_WORLD_"),
     _Variables("pmi", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-    _Variables("deepspeed", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_SIZE", "LOCAL_SIZE"),
+    _DEEPSPEED,
     _BARE,
     # A batch script has SLURM_PROCID too, but it is one process and has no step.
     _Variables("slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "", "SLURM_STEP_NUM_TASKS"),
@@ -89,7 +91,7 @@ def local_place(started: tuple[int, int] | None) -> tuple[int, int]:
     rank, size = (_number(present[0].rank) or 0, _number(present[0].size)) if present else (0, 1)
     # A launcher that leaves the local rank out may run inside one that gives it, as PMI does under srun.
     agreeing = [v for v in present if _number(v.rank) == rank and _number(v.size) in (size, None)]
-    local_rank, local_size = _number(_BARE.local_rank) or 0, 1
+    local_rank, local_size = _number(_BARE.local_rank) or 0, 0
     for variables in agreeing:
         if (given := _number(variables.local_rank)) is not None:
             local_rank = given
@@ -99,11 +101,37 @@ def local_place(started: tuple[int, int] | None) -> tuple[int, int]:
             local_size = given
             break
     if started and size and started[1] > size:
-        # Each launched process has started more, as Lightning and torch.multiprocessing.spawn do.
-        local_size *= started[1] // size
+        # Each launched process has started more, as Lightning and torch.multiprocessing.spawn do. With no
+        # launcher of several, the same may have been done by hand on other machines.
+        counted = _counted_local_size(*started) if size == 1 else None
+        local_size = counted or max(local_size, 1) * (started[1] // size)
         own = None if _BARE in present else _number(_BARE.local_rank)
         local_rank = started[0] % local_size if own is None else own
+    elif started and not local_size and _is_set("NODE_RANK"):
+        # Lightning has overwritten the WORLD_SIZE that its pod was given.
+        local_size = _counted_local_size(*started) or 0
     return local_rank, max(local_size, local_rank + 1)
+
+
+def _counted_local_size(rank: int, size: int) -> int | None:
+    """The ranks on each machine, where no variable gives their number."""
+    node, own = _number("NODE_RANK"), _number(_BARE.local_rank)
+    if node and own is not None and rank > own and (rank - own) % node == 0:
+        count = (rank - own) // node
+    else:
+        last = _last_local_rank()
+        count = last + 1 if last else processes.spawned_together() or int(node == 0)
+    return count if count > (own or 0) and size % count == 0 else None
+
+
+def _last_local_rank() -> int:
+    """Lightning's first rank on a machine starts the others, each with its LOCAL_RANK."""
+    port = os.environ.get("MASTER_PORT")
+    if port is None:
+        return 0
+    same_job = [found for found in processes.relatives_environments() if found.get("MASTER_PORT") == port]
+    ranks = (found.get(_BARE.local_rank, "") for found in same_job)
+    return max((int(rank) for rank in ranks if rank.isdecimal()), default=0)
 
 
 def has_meeting_point() -> bool:
@@ -113,9 +141,7 @@ def has_meeting_point() -> bool:
 
 def is_slurm_task() -> bool:
     """Whether srun itself started this process, with or without its PMI plugin."""
-    # MPICH's mpiexec also runs inside a step, but it is the one that sets MPI_LOCALRANKID.
-    through_pmi = _is_set("SLURM_STEP_NUM_TASKS") and not _is_set("MPI_LOCALRANKID")
-    return launch().launcher == "slurm" or (launch().launcher == "pmi" and through_pmi)
+    return _is_srun(launch().launcher)
 
 
 def slurm_meeting_point() -> tuple[str, int]:
@@ -140,7 +166,36 @@ def keep_gloo_on_loopback() -> None:
 
 def _present() -> list[_Variables]:
     """The launchers that have left a rank, by precedence, and those that give no size last."""
-    return sorted((v for v in _LAUNCHERS if v.are_set()), key=lambda v: not _is_set(v.size))
+    present = sorted((v for v in _LAUNCHERS if v.are_set()), key=lambda v: not _is_set(v.size))
+    if _is_slurm_shell():
+        present = [v for v in present if not _is_srun(v.launcher)]
+    if _DEEPSPEED in present and present[0].launcher in MPI_LAUNCHERS:
+        # deepspeed can start its ranks through mpiexec, and then they agree. If not, it is the inner one.
+        outer, inner = ((_number(v.rank), _number(v.size)) for v in (present[0], _DEEPSPEED))
+        if inner != outer and inner[1] is not None:
+            present.insert(0, _DEEPSPEED)
+    return present
+
+
+def _is_srun(launcher: str) -> bool:
+    """Whether these variables are srun's, or its MPI plugin's, and not those of an mpiexec in the step."""
+    if launcher == "pmi":
+        return _is_set("SLURM_STEP_NUM_TASKS") and not _is_set("MPI_LOCALRANKID")
+    if launcher == "pmix":
+        return _is_set("SLURM_STEP_NUM_TASKS") and os.environ.get("PMIX_NAMESPACE", "slurm")[:5] == "slurm"
+    return launcher == "slurm"
+
+
+def _is_slurm_shell() -> bool:
+    """Whether a person typed this command in `srun --pty bash`, whose other tasks had no input and ended.
+
+    SLURM_PTY_PORT alone does not tell: `srun --pty python train.py` has it in every task, and so has each
+    step that is started from such a shell.
+    """
+    if not _is_set("SLURM_PTY_PORT") or _number("SLURM_PROCID"):
+        return False
+    task = _number("SLURM_TASK_PID")
+    return task is None or processes.is_interactive(task)
 
 
 def _slurm_local_size() -> int | None:

@@ -17,6 +17,9 @@ SRUN = (
     "SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8 SLURM_LOCALID=1 SLURM_NODEID=2 SLURM_STEP_TASKS_PER_NODE=2(x2),4"
 )
 OUTER_SRUN = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_LOCALID=0 SLURM_STEP_TASKS_PER_NODE=1(x2)"
+OUTER_PMI = f"{OUTER_SRUN} PMI_RANK=1 PMI_SIZE=2"
+DEEPSPEED = "RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_SIZE=4"
+PTY = "SLURM_PTY_PORT=4242 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=8 SLURM_LOCALID=0 SLURM_STEP_TASKS_PER_NODE=8"
 OUTER_MPIRUN = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_RANK=0 PMIX_RANK=1"
 
 
@@ -25,7 +28,13 @@ OUTER_MPIRUN = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LO
     [
         ("torchrun", TORCHRUN),
         ("torchrun", f"{OUTER_SRUN} {OUTER_MPIRUN} {TORCHRUN}"),
-        ("deepspeed", "RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_SIZE=4"),
+        ("torchrun", f"{PTY} {TORCHRUN}"),
+        ("deepspeed", DEEPSPEED),
+        ("deepspeed", f"{OUTER_PMI} {DEEPSPEED}"),
+        ("deepspeed", f"{OUTER_MPIRUN} {DEEPSPEED}"),
+        ("pmi", f"PMI_RANK=5 PMI_SIZE=8 {DEEPSPEED}"),
+        ("pmi", f"{PTY} PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=4"),
+        ("slurm", f"{SRUN} SLURM_PTY_PORT=4242"),
         ("horovod", HOROVOD),
         ("horovod", f"{OUTER_MPIRUN} {HOROVOD}"),
         ("openmpi", f"{OUTER_SRUN} {OPENMPI} PMIX_RANK=5"),
@@ -48,6 +57,12 @@ def test_the_innermost_launcher_gives_the_place(launched, launcher, variables):
 )
 def test_a_lone_process_or_a_batch_script_reads_everything(launched, variables):
     launched(variables)
+    assert World.detect() == World(0, 1, 0, 1, "none")
+
+
+@pytest.mark.parametrize("plugin", ["", "PMI_RANK=0 PMI_SIZE=8", "PMIX_RANK=0 PMIX_NAMESPACE=slurm.pmix.7.0"])
+def test_a_slurm_shell_reads_everything(launched, plugin):
+    launched(f"{PTY} {plugin}")
     assert World.detect() == World(0, 1, 0, 1, "none")
 
 
@@ -91,6 +106,9 @@ def test_a_group_gives_the_rank_and_the_launcher_the_local_rank(launched):
     [
         ("", (3, 4), (3, 4)),
         ("LOCAL_RANK=2 WORLD_SIZE=4 NODE_RANK=0", (2, 4), (2, 4)),
+        ("LOCAL_RANK=1 WORLD_SIZE=32 NODE_RANK=3", (25, 32), (1, 8)),
+        ("LOCAL_RANK=0 WORLD_SIZE=4 NODE_RANK=2", (2, 4), (0, 1)),
+        ("RANK=1 LOCAL_RANK=1 WORLD_SIZE=8 NODE_RANK=1", (5, 8), (1, 4)),
         (OUTER_SRUN, (6, 8), (2, 4)),
         ("RANK=1 WORLD_SIZE=2 LOCAL_RANK=0", (7, 8), (3, 4)),
         (TORCHRUN, (5, 8), (1, 4)),

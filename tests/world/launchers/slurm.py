@@ -1,4 +1,4 @@
-"""A one-node Slurm cluster that lives in a temporary folder."""
+"""A Slurm cluster that lives in a temporary folder."""
 
 import getpass
 import os
@@ -7,6 +7,7 @@ import socket
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from tests.jobs import free_port, run, started
 
 CONFIG = """
 ClusterName=test
-SlurmctldHost={host}(127.0.0.1)
+SlurmctldHost={controller}
 SlurmctldPort={ports[0]}
 SlurmdPort={ports[1]}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
@@ -23,22 +24,25 @@ SlurmUser={user}
 SlurmdUser={user}
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}
-SlurmdSpoolDir={folder}
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
-NodeName={host} NodeAddr=127.0.0.1 CPUs=8
+{nodes}
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 
 
 @contextmanager
-def cluster():
-    """Start the daemons, and give the environment in which `srun` and `sbatch` reach them."""
+def cluster(nodes=()):
+    """Start the daemons, and give the environment in which `srun` and `sbatch` reach them.
+
+    They run on this machine's loopback, or on `nodes`, where the first has the controller.
+    """
     path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
     if not all(shutil.which(name, path=path) for name in ("munged", "slurmctld", "slurmd", "srun")):
         pytest.skip("needs Slurm; on Debian: apt-get install munge slurmctld slurmd slurm-client")
@@ -48,8 +52,14 @@ def cluster():
         log = stack.enter_context((folder / "log").open("a"))
         env = {"SLURM_CONF": folder / "slurm.conf", "PATH": path}
         host, ports = socket.gethostname().partition(".")[0], (free_port(), free_port())
+        addresses = {node.name: node.address for node in nodes} or {host: "127.0.0.1"}
+        places = [node.command for node in nodes] or [lambda *words: words]
+        settings = {
+            "controller": "{}({})".format(*next(iter(addresses.items()))),
+            "nodes": "\n".join(f"NodeName={name} NodeAddr={at} CPUs=8" for name, at in addresses.items()),
+        }
         env["SLURM_CONF"].write_text(
-            CONFIG.format(host=host, ports=ports, user=getpass.getuser(), folder=folder)
+            CONFIG.format(ports=ports, user=getpass.getuser(), folder=folder, **settings)
         )
 
         def start(command, is_ready):
@@ -60,14 +70,17 @@ def cluster():
                 assert time.monotonic() < deadline, (folder / "log").read_text()
                 time.sleep(0.2)
 
-        def node_state():
-            return run(["sinfo", "--noheader", "--format=%T"], env=env, check=False).stdout
+        def is_idle(name):
+            query = places[0]("sinfo", "--noheader", "--format=%T", f"--nodes={name}")
+            return run(query, env=env, check=False).stdout == "idle\n"
 
         run(["mungekey", f"--keyfile={folder}/munge.key"], env=env)
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
         munged = ["munged", "--foreground", f"--socket={folder}/munge.socket", *files]
         folder.chmod(0o755)
         start(munged, (folder / "munge.socket").exists)
-        start(["slurmctld", "-D"], (folder / "slurmctld.pid").exists)
-        start(["slurmd", "-D"], lambda: node_state() == "idle\n")
+        start(places[0]("slurmctld", "-D"), (folder / "slurmctld.pid").exists)
+        for name, place in zip(addresses, places, strict=True):
+            (folder / f"spool-{name}").mkdir()
+            start(place("slurmd", "-D"), partial(is_idle, name))
         yield env
