@@ -7,12 +7,13 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from itertools import chain, count, tee
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from gpu_loader.arguments import whole_number
+from gpu_loader.columns.layout import PADDING
 from gpu_loader.errors import ArgumentError, LoaderError, LoaderWarning
 from gpu_loader.pipeline.batches import Batch
 from gpu_loader.pipeline.delivery import Delivery
@@ -23,7 +24,7 @@ from gpu_loader.plan.progress import Progress
 from gpu_loader.plan.shares import RemainingSteps
 from gpu_loader.plan.steps import Ending, Schedule
 from gpu_loader.world import World
-from gpu_loader.world.wrappers import refuse_second_sharding, watch_resumed_epoch
+from gpu_loader.world.wrappers import check_surroundings, watch_pass
 
 
 class Planner(Protocol):
@@ -161,19 +162,22 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
 
     def repeat(self, epochs: int | None = None) -> Iterator[Any]:
         """Batches of this many epochs, counting the current one, or without end. Prefetches across them."""
+        batches = self._checked_pass(epochs, self._delivery.deliver)
+        return watch_pass(batches, self, resumed=self._progress.loaded)
+
+    def _checked_pass(self, epochs: int | None, deliver: Callable[[Batch], Any]) -> Iterator[Any]:
         if get_worker_info() is not None:
             raise ArgumentError(
                 "a Loader cannot run in a DataLoader worker, where each copy would repeat the rows; pass "
                 "num_workers=0, and threads= to the Loader if it needs more cores"
             )
-        refuse_second_sharding(self.world.size)
-        batches = self._pass(None if epochs is None else whole_number("epochs", epochs, 1))
-        return watch_resumed_epoch(batches, self) if self._progress.loaded else batches
+        check_surroundings(self, self.world)
+        return self._pass(None if epochs is None else whole_number("epochs", epochs, 1), deliver)
 
-    def _pass(self, epochs: int | None) -> Iterator[Any]:
+    def _pass(self, epochs: int | None, deliver: Callable[[Batch], Any]) -> Iterator[Any]:
         asked = time.perf_counter()
         self._end_pass()
-        progress, stats, deliver = self._progress, self._stats, self._delivery.deliver
+        progress, stats = self._progress, self._stats
         world, device, pace = self.world, self.device, self._pace()
         self._plan.whole_epoch(pace)
         start = progress.start_pass(self._plan.shuffle)
@@ -241,6 +245,34 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_running": None, "_fixed": None}
+
+
+class Step(NamedTuple):
+    """A batch, with what a framework must know of it and a transform may have hidden."""
+
+    batch: Any
+    rows: int
+    """Without the filler."""
+    filler: torch.Tensor | None
+    """Marks the filler rows, if there are any."""
+    is_last: bool
+
+
+def steps_of(loader: Epochs[Any], epochs: int | None = 1) -> Iterator[Step]:
+    """`loader.repeat(epochs)`, for the integrations."""
+
+    def deliver(batch: Batch) -> tuple[torch.Tensor | None, Any]:
+        return batch.get(PADDING), loader._delivery.deliver(batch)
+
+    stats = loader._stats
+    counted = stats.rows
+    for padding, batch in loader._checked_pass(epochs, deliver):
+        rows, counted = stats.rows - counted, stats.rows
+        yield Step(batch, rows, padding if rows < loader.batch_size else None, loader.steps_left == 0)
+
+
+def ending_of(loader: Epochs[Any]) -> Ending:
+    return loader._ending
 
 
 _SUPERSEDED = (

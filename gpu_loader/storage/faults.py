@@ -15,8 +15,8 @@ _BY_STATUS |= dict.fromkeys((301, 400, 405), _WRONG)
 _STATUS = re.compile(r"(?:HTTP status|status code|Error:) ?(\d{3})\b")
 _BUSY = re.compile(r"REQUEST_TIMEOUT|RequestTimeout|SLOW_DOWN|SlowDown|THROTTLING")
 _BY_TEXT = {
-    _REFUSED: r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|PERMISSION_DENIED|UNAUTHENTICATED"
-    r"|ExpiredToken|InvalidToken|Auth\w+(Failed|Failure|Mismatch)|AccessControlException",
+    _REFUSED: r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|PERMISSION_DENIED"
+    r"|UNAUTHENTICATED|ExpiredToken|InvalidToken|Auth\w+(Failed|Failure|Mismatch)|AccessControlException",
     _MISSING: r"NO_SUCH_(KEY|BUCKET)|RESOURCE_NOT_FOUND|NOT_FOUND:|BlobNotFound",
     _SHORTER: r"InvalidRange|OUT_OF_RANGE",
     _UNTRUSTED: r"curlCode: (60|77)\b|CERTIFICATE_VERIFY_FAILED",

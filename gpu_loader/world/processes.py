@@ -1,4 +1,4 @@
-"""What Linux's /proc shows of the processes around this one, for where the launchers' variables fall short."""
+"""What Linux's /proc shows of the processes around this one, where the launchers' variables fall short."""
 
 import os
 import re

@@ -27,7 +27,7 @@ def certificate(folder):
 
 
 class Web(ThreadingHTTPServer):
-    """Set `fault` to a function that gives a request's status, or "drop". `log` has each path and bytes sent."""
+    """Set `fault` to a function that gives a status, or "drop". `log` has each path and the bytes sent."""
 
     request_queue_size = 512
 
