@@ -1,22 +1,26 @@
-"""TorchRec's DLRM, with its embedding tables sharded over the ranks.
+"""TorchRec's DLRM, with its embedding tables sharded over the ranks, and checkpoints in mid-epoch.
 
 python examples/clicks.py clicks
 mpirun -np 2 python examples/torchrec_dlrm.py clicks        (or torchrun, srun, python)
 """
 
 import sys
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
 from torchrec.distributed import DistributedModelParallel
 from torchrec.models.dlrm import DLRM, DLRMTrain
 from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
+from torchrec.optim.keyed import CombinedOptimizer, KeyedOptimizerWrapper
 from torchrec.optim.optimizers import in_backward_optimizer_filter
 
 from gpu_loader import Column, Keyed, Loader, Stack, init_distributed
 from gpu_loader.integrations.torchrec import to_batch
 
+CHECKPOINT = Path("checkpoint")
 BUCKETS, WIDTH = 2**14, 8
 KEYS = ("user", "item", "device", "history")
 FEATURES = {
@@ -43,14 +47,23 @@ apply_optimizer_in_backward(torch.optim.Adagrad, bags.parameters(), {"lr": 0.05,
 dlrm = DLRM(bags, 2, [16, WIDTH], [32, 1], dense_device=train.device)
 model = DistributedModelParallel(DLRMTrain(dlrm), device=train.device)
 dense_parameters = dict(in_backward_optimizer_filter(model.named_parameters()))
-optimizer = torch.optim.Adam(dense_parameters.values(), lr=0.01)
+optimizer = KeyedOptimizerWrapper(dense_parameters, lambda parameters: torch.optim.Adam(parameters, lr=0.01))
+optimizer.init_state()  # A checkpoint loads only into state that exists.
 
-for epoch in range(2):
+parts = {"model": model, "optimizers": CombinedOptimizer([model.fused_optimizer, optimizer]), "loader": train}
+if CHECKPOINT.exists():
+    # One by one: where the ranks hold different tables, dcp would look for the loader under another key.
+    for name, part in parts.items():
+        dcp.load({name: part}, checkpoint_id=CHECKPOINT)
+
+for epoch in range(train.epoch, 2):
     for batch in train:
         optimizer.zero_grad()
         loss, _ = model(to_batch(batch, train))
         loss.backward()
         optimizer.step()
+        if train.step % 50 == 0:
+            dcp.save(parts, checkpoint_id=CHECKPOINT)
 
     total = torch.zeros((), device=valid.device)
     with torch.no_grad():

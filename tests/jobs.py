@@ -29,9 +29,10 @@ def mpirun(ranks, *arguments, bin=BIN):
     return [BIN / "mpirun", *options, "-np", ranks, *python(*arguments, bin=bin)]
 
 
-def torchrun(ranks, *arguments, options=()):
+def torchrun(ranks, *arguments, options=(), bin=BIN):
     meeting = ["--standalone", "--local-addr", "127.0.0.1"]
-    return python("-m", "torch.distributed.run", *meeting, "--nproc-per-node", ranks, *options, *arguments)
+    launcher = ["-m", "torch.distributed.run", *meeting, "--nproc-per-node", ranks, *options]
+    return python(*launcher, *arguments, bin=bin)
 
 
 def horovodrun(ranks, *arguments):

@@ -32,6 +32,22 @@ def test_a_resumed_epoch_has_the_batches_of_an_unbroken_one(ranks, way):
     assert (first[way], second[way]) == (first["unbroken"], second["unbroken"])
 
 
+def test_accumulation_steps_the_optimizer_on_the_last_batch(ranks):
+    for rank in ranks:
+        batches, stepped = zip(*rank["accumulation"], strict=True)
+        assert list(batches) == rank["unbroken"]
+        assert [step for step, moved in enumerate(stepped, 1) if moved] == [5, 10, 15, 20, 25, 30, 32]
+
+
+def test_gather_for_metrics_gives_each_row_once(ranks):
+    first, second = (rank["gathered"] for rank in ranks)
+    assert first == second
+    assert len(first) == 7
+    for forms in first.values():
+        assert forms["tensor"] == forms["nested"] == forms["objects"]
+        assert_every_row_once(forms["tensor"])
+
+
 def test_accelerate_may_not_shard_a_second_time(ranks):
     errors = [error for rank in ranks for error in rank["sharded again"]]
     assert ["without prepare(DataLoader" in error for error in errors] == [True] * 4

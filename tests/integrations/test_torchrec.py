@@ -9,6 +9,7 @@ from gpu_loader import ArgumentError, Column, ColumnError, Keyed, Loader, Stack
 from gpu_loader.cli.demo.clicks import write_clicks
 from gpu_loader.integrations.torchrec import to_batch, to_keyed_jagged
 from tests.columns.helpers import write
+from tests.integrations.examples.stopping import stop_and_resume
 from tests.jobs import ROOT, python, run, torchrun
 
 COLUMNS = {"dense": Stack(["price"]), "sparse": Keyed(["user", "history"])}
@@ -91,7 +92,16 @@ def test_weighted_bags_pool_the_right_rows(folder, dtype):
 def test_the_example_learns(tmp_path, ranks):
     write_clicks(tmp_path)
     arguments = ROOT / "examples/torchrec_dlrm.py", tmp_path
-    output = run(python(*arguments) if ranks == 1 else torchrun(ranks, *arguments)).stdout
+    output = run(python(*arguments) if ranks == 1 else torchrun(ranks, *arguments), cwd=tmp_path).stdout
     (loss,) = re.findall(rf"epoch 1: {ranks} ranks, validation loss (\d\.\d+)", output)
     # Always guessing the click rate scores 0.61.
     assert float(loss) < 0.56
+
+
+@pytest.mark.slow
+def test_the_example_resumes_in_mid_epoch(tmp_path):
+    write_clicks(tmp_path / "clicks")
+    _, epochs = stop_and_resume(tmp_path, "torchrec_dlrm.py")
+    # It has drop_last, and 2 ranks take 256 rows each.
+    rows = Loader(tmp_path / "clicks/train").num_rows // 512 * 512
+    assert [(len(epoch), len(set(epoch))) for epoch in epochs] == [(rows, rows)] * 2

@@ -2,6 +2,7 @@
 
 import sys
 from collections import deque
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -13,8 +14,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from gpu_loader import ArgumentError, init_distributed
-from tests.integrations.resuming import STOP, new_loader, save_record, train
+from gpu_loader import ArgumentError, Loader, init_distributed
+from gpu_loader.integrations.accelerate import LoaderAccelerator
+from tests.integrations.resuming import STOP, loss, new_loader, save_record, train
 
 
 def new_model():
@@ -87,6 +89,51 @@ def accelerate(folder):
     return ids + train(model, loader)
 
 
+def accumulation(folder):
+    """32 steps in updates of 5, with a stop after the second update."""
+
+    def run(steps, resume):
+        accelerator = LoaderAccelerator(cpu=True, gradient_accumulation_steps=5)
+        model = torch.nn.Linear(1, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        model, optimizer, loader = accelerator.prepare(model, optimizer, new_loader(folder))
+        accelerator.register_for_checkpointing(loader)
+        if resume:
+            accelerator.load_state(folder / "accumulation")
+        for batch in islice(loader, steps):
+            before = model.module.bias.item()
+            with accelerator.accumulate(model):
+                accelerator.backward(loss(model, batch))
+                optimizer.step()
+                optimizer.zero_grad()
+            yield batch["id"].tolist(), model.module.bias.item() != before
+        accelerator.save_state(folder / "accumulation")
+        accelerator.wait_for_everyone()
+
+    return [*run(10, resume=False), *run(None, resume=True)]
+
+
+GATHERED = {
+    "uneven last batch": {"batch_size": 100},
+    "two uneven batches": {"batch_size": 50},
+    "filler": {"batch_size": 100, "pad_last": True},
+    "one rank all filler": {"batch_size": 251, "pad_last": True},
+    "filler between lanes": {"batch_size": 100, "pad_last": True, "lanes": 4},
+    "mask dropped": {"batch_size": 100, "pad_last": True, "transform": lambda batch: {"id": batch["id"]}},
+    "one share on both": {"batch_size": 100, "global_rank": 0, "global_size": 1},
+}
+
+
+def gathered(folder, options):
+    accelerator, ids = LoaderAccelerator(cpu=True), {"tensor": [], "nested": [], "objects": []}
+    for batch in accelerator.prepare(Loader(folder / "rows", device="cpu", **options)):
+        ids["tensor"].append(accelerator.gather_for_metrics(batch["id"]).tolist())
+        (wide,) = accelerator.gather_for_metrics({"wide": (batch["id"][:, None].expand(-1, 3),)})["wide"]
+        ids["nested"].append(wide[:, 2].tolist())
+        ids["objects"].append(accelerator.gather_for_metrics(batch["id"].tolist()))
+    return ids
+
+
 def sharded_again(folder, dispatch):
     wrapped = DataLoader(new_loader(folder), batch_size=None if dispatch else 1)
     try:
@@ -103,4 +150,6 @@ if __name__ == "__main__":
     record = {way.__name__: way(folder) for way in WAYS}
     record["unbroken"] = train(new_model(), new_loader(folder))
     record["sharded again"] = [sharded_again(folder, dispatch) for dispatch in (True, False)]
+    record["accumulation"] = accumulation(folder)
+    record["gathered"] = {name: gathered(folder, options) for name, options in GATHERED.items()}
     save_record(folder, rank, record)

@@ -6,7 +6,19 @@ import pytest
 import yaml
 
 from gpu_loader.cli.demo.clicks import write_clicks
-from tests.jobs import BIN, ROOT, deepspeed, free_port, horovodrun, mpirun, python, run, started
+from tests.integrations.examples.stopping import stop_and_resume
+from tests.jobs import (
+    BIN,
+    ROOT,
+    deepspeed,
+    free_port,
+    horovodrun,
+    mpirun,
+    python,
+    run,
+    started,
+    venv,
+)
 
 EXAMPLES = ROOT / "examples"
 
@@ -43,6 +55,33 @@ def test_evaluation_on_one_rank(folder):
 def test_lightning(folder):
     assert_learned(run(python(EXAMPLES / "train_lightning.py", "clicks", 2), cwd=folder).stdout)
     assert_learned(run(python(EXAMPLES / "train_lightning.py", "clicks", 1), cwd=folder).stdout, ranks=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("example", "needs", "backend"),
+    [
+        ("ddp", None, ""),
+        ("lightning", None, ""),
+        ("accelerate", None, ""),
+        ("trainer", "trainer", ""),
+        ("keras", "keras", "torch"),
+        ("keras", "keras", "jax"),
+        ("jax", "keras", ""),
+    ],
+)
+def test_a_stop_in_mid_epoch_loses_and_repeats_no_row(folder, example, needs, backend):
+    options = {"bin": venv(needs) if needs else BIN, "env": {"KERAS_BACKEND": backend}}
+    devices = [2] if example == "lightning" else []
+    output, epochs = stop_and_resume(folder, f"train_{example}.py", *devices, **options)
+    assert_learned(output)
+    assert epochs == [list(range(pq.read_table(folder / "clicks/train").num_rows))] * 2
+
+
+@pytest.mark.slow
+def test_keras_on_tensorflow(folder):
+    command = python(EXAMPLES / "train_keras.py", "clicks", bin=venv("keras"))
+    assert_learned(run(command, env={"KERAS_BACKEND": "tensorflow"}, cwd=folder).stdout, ranks=1)
 
 
 @pytest.mark.slow

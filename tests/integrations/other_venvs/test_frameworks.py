@@ -1,0 +1,60 @@
+"""The frameworks that `make test-all` installs in venvs of their own."""
+
+import pytest
+
+from tests.integrations.resuming import assert_every_row_once, load_records
+from tests.jobs import ROOT, free_port, python, run, started, torchrun, venv
+from tests.world.launchers.rows import ROWS, write_rows
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("name", "cases", "backend"),
+    [
+        ("trainer", "trainer_cases", ""),
+        ("keras", "jax_cases", ""),
+        *(("keras", "keras_cases", backend) for backend in ("torch", "jax", "tensorflow")),
+    ],
+)
+def test_in_one_process(name, cases, backend):
+    command = python("-m", "pytest", f"tests/integrations/other_venvs/{cases}.py", bin=venv(name))
+    run(command, env={"KERAS_BACKEND": backend, "HF_HUB_OFFLINE": 1}, cwd=ROOT, timeout=280)
+
+
+def test_trainer_on_two_ranks(tmp_path):
+    write_rows(tmp_path / "rows")
+    job = torchrun(2, "-m", "tests.integrations.other_venvs.trainer_job", tmp_path, bin=venv("trainer"))
+    run(job, env={"HF_HUB_OFFLINE": 1}, cwd=ROOT)
+    ranks = load_records(tmp_path)
+    for epoch in (slice(16), slice(16, None)):
+        assert_every_row_once([batch for rank in ranks for batch in rank["whole"]["batches"][epoch]])
+    for rank in ranks:
+        assert rank["resumed"]["batches"] == rank["whole"]["batches"][6:]
+        assert rank["resumed"]["weight"] == rank["whole"]["weight"]
+        evaluation = rank["evaluation"]
+        assert evaluation["predicted"] == evaluation["evaluated"] == list(range(ROWS))
+        assert evaluation["loss"] == pytest.approx(evaluation["true loss"], rel=1e-5)
+        assert "LoaderTrainer in place of Trainer" in rank["plain"]
+
+
+def test_jax_processes_that_no_launcher_has_named_warn(tmp_path):
+    code = (
+        "import sys, jax, gpu_loader; jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), [0]);"
+        "iter(gpu_loader.Loader(sys.argv[3]))"
+    )
+    address, rows = f"127.0.0.1:{free_port()}", write_rows(tmp_path / "rows")
+    first, second = (python("-c", code, address, rank, rows, bin=venv("keras")) for rank in range(2))
+    with (tmp_path / "log").open("w") as log, started(second, log):
+        output = run(first, env={"JAX_COORDINATOR_BIND_ADDRESS": address}).stdout
+    assert "pass Loader(files, jax.process_index(), jax.process_count())" in output
+
+
+def test_keras_ranks_that_do_not_train_together_warn(tmp_path):
+    code = (
+        "import sys, gpu_loader; from gpu_loader.integrations.keras import to_keras;"
+        "to_keras(gpu_loader.Loader(sys.argv[1])).get_torch_dataloader()"
+    )
+    command = python("-c", code, write_rows(tmp_path / "rows"), bin=venv("keras"))
+    output = run(command, env={"KERAS_BACKEND": "torch", "RANK": 0, "WORLD_SIZE": 2}).stdout
+    assert "one share of 2 (environment), but Keras runs on 1 process(es)" in output
