@@ -37,6 +37,8 @@ nav:
   - columns.md
   - launchers.md
   - frameworks.md
+  - trainer.md
+  - keras-and-jax.md
   - resuming.md
   - subsets.md
   - object-stores.md

@@ -6,12 +6,16 @@ from contextlib import contextmanager
 import pytest
 
 from tests.docs.pages import PAGES, ROOT, python_of
-from tests.jobs import python, run
+from tests.jobs import BIN, python, run, venv
 from tests.storage import servers
+
+# The pages whose frameworks only `make test-all` installs.
+VENVS = {"trainer.md": "trainer", "keras-and-jax.md": "keras"}
 
 
 def run_page(page, scratch, **options):
-    return run(python(ROOT / "tests/docs/pages.py", page), cwd=scratch, **options)
+    bin = venv(VENVS[page.name]) if page.name in VENVS else BIN
+    return run(python(ROOT / "tests/docs/pages.py", page, bin=bin), cwd=scratch, **options)
 
 
 @contextmanager
@@ -32,7 +36,10 @@ def store_for(code, scratch):
         yield {**servers.ENVIRONMENT, "AWS_ENDPOINT_URL": url, "AWS_ENDPOINT_URL_S3": url}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in VENVS)) for page in PAGES],
+)
 def test_page(page, scratch):
     text = page.read_text()
     code = python_of(text)
