@@ -20,6 +20,7 @@ _BY_TEXT = {
     _MISSING: r"NO_SUCH_(KEY|BUCKET)|RESOURCE_NOT_FOUND|NOT_FOUND:|BlobNotFound",
     _SHORTER: r"InvalidRange|OUT_OF_RANGE",
     _UNTRUSTED: r"curlCode: (60|77)\b|CERTIFICATE_VERIFY_FAILED",
+    "cannot be fetched while HF_HUB_OFFLINE is set": r"offline mode is enabled",
     _WRONG: r"InvalidObjectState|PermanentRedirect|Unable to load lib",
 }
 _MISTAKES = (

@@ -72,7 +72,8 @@ def test_the_key_of_a_given_file_system_stays_out_of_a_message(bucket, tmp_path,
     write(tmp_path / "a.parquet", {"id": [1]})
     bucket.upload(tmp_path)
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    bucket.proxy.fault = on_reads("403")
+    # A listing, because pyarrow does not always pass on the text of a failed read.
+    bucket.proxy.fault = lambda request: "403" if "list-type" in request.path else None
     with pytest.raises(FileError, match="injected for") as caught:
         Catalog.scan(bucket.name, filesystem=s3_filesystem(bucket.proxy.port))
     assert KEY_ID not in str(caught.value)

@@ -81,6 +81,7 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         for name in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_IMPLICIT_TOKEN"):
             monkeypatch.setattr(constants, name, True)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr("huggingface_hub.HfFileSystem.cachable", False)
         yield web
 
@@ -129,6 +130,12 @@ def test_a_new_scan_sees_new_files_through_a_shared_file_system(hub):
     for name in ("a", "b"):
         write(hub.folder / f"{name}.parquet", {"id": [ord(name)]})
         assert values(Catalog.scan(f"{HUB}/{name}.parquet", filesystem=filesystem)) == [ord(name)]
+
+
+def test_offline_mode_is_not_waited_out(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(FileError, match="while HF_HUB_OFFLINE is set"):
+        Catalog.scan(f"{HUB}/data")
 
 
 def test_a_busy_hub_is_asked_again(hub):
