@@ -46,6 +46,9 @@ class Archive:
     def __init__(self, data: bytes) -> None:
         self._zip = zipfile.ZipFile(io.BytesIO(data))
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._zip.namelist()
+
     def raw(self, name: str) -> bytes:
         return self._zip.read(name)
 

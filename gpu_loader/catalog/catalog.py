@@ -7,25 +7,29 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from types import MappingProxyType
 from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
 
-from gpu_loader.arguments import flag
+from gpu_loader.arguments import flag, whole_number
 from gpu_loader.catalog import saving
 from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.counting import Progress, count_matches
-from gpu_loader.catalog.filters.expression import describe_expression, parse_filters
+from gpu_loader.catalog.filters.draws import Draw, sample_draw, split_draws
+from gpu_loader.catalog.filters.expression import parse_filters
 from gpu_loader.catalog.filters.fetching import FilteringFetcher
-from gpu_loader.catalog.filters.selection import Stage
+from gpu_loader.catalog.filters.selection import Rule, Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.scanning import Scan
 from gpu_loader.catalog.schema.file_schema import FileSchema, Location
 from gpu_loader.catalog.schema.leaves import Leaf, row_bytes
-from gpu_loader.catalog.splitting import split_groups
+from gpu_loader.catalog.splitting import part_ends, split_groups
+from gpu_loader.errors import ArgumentError
 from gpu_loader.fetch import FooterCache
+from gpu_loader.native.kernels import signed
 from gpu_loader.sources.discovery import Files
 from gpu_loader.storage.options import StoreArguments, StoreOptions
 from gpu_loader.world.rank_group import RankGroup
@@ -110,15 +114,56 @@ class Catalog:
         """The rows that `Table.filter` would keep. The ranks of `group` share the counting."""
         if filters is None:
             return self
-        stages = (*self._stages, Stage.after(self.groups, parse_filters(filters)))
-        with self.explaining():
-            groups = count_matches(self._data_set, self.groups, stages, RankGroup.of(group), {}, _quiet)
-        return Catalog(self._data_set, groups, stages)
+        return self._narrowed([parse_filters(filters)], group)[0]
 
-    def split(self, fractions: Iterable[float], *, seed: int = 0) -> list["Catalog"]:
-        """Disjoint parts that together hold every row, the same on every rank."""
-        parts = split_groups(self.groups, fractions, seed)
-        return [Catalog(self._data_set, groups, self._stages) for groups in parts]
+    def split(
+        self, fractions: Iterable[float], *, seed: int = 0, by: str | None = None, group: Any = None
+    ) -> list["Catalog"]:
+        """Disjoint parts that together hold every row, the same on every rank.
+
+        With `by`, all the rows that share a value of that column are in one part, also after files are
+        added, and the sizes are approximate. The ranks of `group` then share the counting.
+        """
+        seed = _seed(seed)
+        if by is None:
+            parts = split_groups(self.groups, fractions, seed)
+            return [Catalog(self._data_set, groups, self._stages) for groups in parts]
+        if not isinstance(by, str):
+            raise ArgumentError(f"by must be the name of one column, not {by!r}")
+        catalogs = self._narrowed(split_draws(self._rules, part_ends(fractions), seed, by), group)
+        if empty := [number for number, part in enumerate(catalogs) if not part.num_rows]:
+            raise ArgumentError(
+                f"no value of {by!r} falls in part {empty[0]} of the split; make that part larger, change "
+                "the seed, or split by a column with more distinct values"
+            )
+        return catalogs
+
+    def sample(self, fraction: float, *, where: Any = None, seed: int = 0, group: Any = None) -> "Catalog":
+        """About this fraction of the rows that match `where`, and every other row.
+
+        `where` is a filter; without it every row matches. The ranks of `group` share the counting.
+        """
+        if not isinstance(fraction, Real) or isinstance(fraction, bool) or not 0 < fraction <= 1:
+            raise ArgumentError(
+                f"sample needs a fraction above 0 and at most 1, such as 0.1, not {fraction!r}"
+            )
+        where = None if where is None else parse_filters(where)
+        return self._narrowed([sample_draw(self._rules, float(fraction), _seed(seed), where)], group)[0]
+
+    @property
+    def _rules(self) -> list[Rule]:
+        return [stage.rule for stage in self._stages]
+
+    def _narrowed(self, rules: Sequence[Rule], group: Any) -> list["Catalog"]:
+        """A catalog for each rule, from one reading."""
+        lasts, ranks = [Stage.after(self.groups, rule) for rule in rules], RankGroup.of(group)
+        with self.explaining():
+            stages = (*self._stages, *lasts)
+            parts = count_matches(self._data_set, self.groups, stages, ranks, {}, _quiet, len(lasts))
+        return [
+            Catalog(self._data_set, part, (*self._stages, last))
+            for part, last in zip(parts, lasts, strict=True)
+        ]
 
     @cached_property
     def num_rows(self) -> int:
@@ -141,8 +186,8 @@ class Catalog:
 
     @property
     def filters(self) -> list[str]:
-        """The filters that were applied, as text."""
-        return [describe_expression(stage.expression) for stage in self._stages]
+        """The filters, samples and splits by key that were applied, as text."""
+        return list(map(str, self._stages))
 
     @cached_property
     def row_bytes(self) -> int:
@@ -163,6 +208,10 @@ class Catalog:
             arrays += [groups.first_row, groups.matches, groups.skip, groups.rows]
             cuts = [[*group, *cut] for stage in self._stages for group, cut in sorted(stage.cuts.items())]
             arrays.append(np.array(cuts, np.int64))
+            # Two samples can keep as many rows of each row group, and not the same ones.
+            arrays.append(
+                np.array([signed(rule.key) for rule in self._rules if isinstance(rule, Draw)], np.int64)
+            )
         digest = hashlib.sha256(json.dumps(self.names).encode())
         for array in arrays:
             digest.update(np.ascontiguousarray(array, "<i8").ravel().data)
@@ -193,6 +242,10 @@ class Catalog:
         return (
             f"Catalog({root!r}, files={len(self.names)}, row_groups={len(self.groups)}, rows={self.num_rows})"
         )
+
+
+def _seed(seed: int) -> int:
+    return whole_number("seed", seed, None, None, kind="an int", bools=True)
 
 
 def _quiet(stage: str, done: int, total: int) -> None:

@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from gpu_loader.catalog.archive import Archive, inventory_members, listing_members, pack
 from gpu_loader.catalog.dataset import DataSet
+from gpu_loader.catalog.filters.draws import Draw
 from gpu_loader.catalog.filters.expression import decode_expression, encode_expression
 from gpu_loader.catalog.filters.recounting import recount
-from gpu_loader.catalog.filters.selection import Stage
+from gpu_loader.catalog.filters.selection import Rule, Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.inventory import FILE_ARRAYS
 from gpu_loader.errors import ArgumentError, FileError
@@ -53,13 +54,19 @@ def save(data_set: DataSet, groups: RowGroups, stages: Sequence[Stage], path: An
         "partitioning": data_set.partitioning.flavor,
         "whole": bool(whole),
         "filters": [[[*group, *cut] for group, cut in stage.cuts.items()] for stage in stages],
+        "draws": [stage.rule.numbers() if isinstance(stage.rule, Draw) else None for stage in stages],
     }
+    expressions = [stage.rule.where if isinstance(stage.rule, Draw) else stage.rule for stage in stages]
     members = {
         _HEADER: header,
         "partition_types": data_set.partitioning.types,
         **listing_members(data_set.listing),
         **inventory_members(data_set.inventory),
-        **{f"filters/{at}": encode_expression(stage.expression) for at, stage in enumerate(stages)},
+        **{
+            f"filters/{at}": encode_expression(each)
+            for at, each in enumerate(expressions)
+            if each is not None
+        },
         **{f"held/{name}": getattr(groups, name) for name in _HELD if not whole},
     }
     store.write(target, pack(members))
@@ -89,7 +96,7 @@ def load(
         if not header["whole"]:
             groups = _narrow(groups, archive)
         stages = tuple(
-            Stage(decode_expression(archive.raw(f"filters/{at}")), {(a, b): (c, d) for a, b, c, d in cuts})
+            Stage(_rule(archive, header, at), {(a, b): (c, d) for a, b, c, d in cuts})
             for at, cuts in enumerate(header["filters"])
         )
         partitioning = Partitioning(header["partitioning"], archive.schema("partition_types"))
@@ -120,6 +127,13 @@ def load(
         recount(data_set, groups, stages) if stages and header["version"] == 1 else groups,
         stages,
     )
+
+
+def _rule(archive: Archive, header: dict[str, Any], at: int) -> Rule:
+    draw, name = header["draws"][at] if header["version"] > 1 else None, f"filters/{at}"
+    if draw is None:
+        return decode_expression(archive.raw(name))
+    return Draw(**draw, where=decode_expression(archive.raw(name)) if name in archive else None)
 
 
 def _holds(store: Store, path: str) -> bool:

@@ -56,11 +56,8 @@ class Scan:
         if self._expression is None:
             return data_set, groups, ()
         stages = (Stage(self._expression, {}),)
-        return (
-            data_set,
-            count_matches(data_set, groups, stages, self.ranks, self._footers, self.progress),
-            stages,
-        )
+        (groups,) = count_matches(data_set, groups, stages, self.ranks, self._footers, self.progress)
+        return data_set, groups, stages
 
     def _prepare(self) -> bytes:
         """Check the arguments. Only rank 0 lists, so a growing directory looks the same to all."""

@@ -1,9 +1,7 @@
 """Check one `Column` against the column in the files."""
 
-import difflib
 import math
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -12,35 +10,8 @@ from gpu_loader.catalog import Leaf
 from gpu_loader.columns.dtypes import FLOATS, decoded_dtype, default_dtype, fits, is_text, raw_scalar
 from gpu_loader.columns.layout import BoundColumn, Form
 from gpu_loader.columns.specs import Column, Fill
-from gpu_loader.errors import ColumnError, LoaderWarning, unknown_column
+from gpu_loader.errors import ColumnError, LoaderWarning
 from gpu_loader.native.hashing import hash_id
-
-_NAMES_SHOWN = 12
-
-
-def find_leaf(name: str, leaves: Mapping[str, Leaf]) -> Leaf:
-    if name in leaves:
-        return leaves[name]
-    if inside := struct_leaves(name, leaves):
-        raise ColumnError(f"column {name!r} is a struct; name one of its leaves, such as {inside[0]!r}")
-    folded = {known.casefold(): known for known in leaves}
-    if near := difflib.get_close_matches(name.casefold(), folded, n=1):
-        raise unknown_column(name, f"there is no column {name!r}; did you mean {folded[near[0]]!r}?")
-    more = f" and {len(leaves) - _NAMES_SHOWN} more" if len(leaves) > _NAMES_SHOWN else ""
-    raise unknown_column(
-        name, f"there is no column {name!r}; the files have {list(leaves)[:_NAMES_SHOWN]}{more}"
-    )
-
-
-def struct_leaves(name: str, leaves: Mapping[str, Leaf]) -> list[str]:
-    """The leaves below `name`, if that is a struct."""
-    if name in leaves:
-        return []
-    return [
-        known
-        for known, leaf in leaves.items()
-        if any(".".join(leaf.path[:depth]) == name for depth in range(1, len(leaf.path)))
-    ]
 
 
 def natural_dtype(spec: Column, leaf: Leaf) -> str:

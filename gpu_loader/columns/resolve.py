@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from gpu_loader.catalog import Leaf
-from gpu_loader.columns.binding import bind_column, find_leaf, natural_dtype, struct_leaves
+from gpu_loader.catalog import Leaf, find_leaf, struct_leaves
+from gpu_loader.columns.binding import bind_column, natural_dtype
 from gpu_loader.columns.dtypes import FLOATS
 from gpu_loader.columns.layout import ROW_INDEX, BatchLayout, BoundSpec
 from gpu_loader.columns.specs import Column, Columns, Keyed, Stack, as_column, ordered

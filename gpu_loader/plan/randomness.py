@@ -5,9 +5,10 @@ never changes the order.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpu_loader.native.arrays import Ints
-from gpu_loader.native.intrinsics import product_32, shift_32, shift_right, u32
+from gpu_loader.native.intrinsics import i64, product_32, shift_32, shift_right, u32
 from gpu_loader.native.kernels import brief_entry, entry, inlined, kernel, signed
 
 _WORD = 2**64 - 1
@@ -79,6 +80,18 @@ def _fill_permutation(out: int, count: int, key: int) -> None:
 @brief_entry
 def _child_key(key: int, number: int) -> int:
     return child_key(key, number)
+
+
+@entry
+def _child_keys(out: int, numbers: int, count: int, key: int) -> None:
+    for at in range(count):
+        i64(out)[at] = child_key(key, i64(numbers)[at])
+
+
+def child_keys(key: int, numbers: Ints) -> NDArray[np.uint64]:
+    out = np.empty(len(numbers), np.uint64)
+    _child_keys(out, np.ascontiguousarray(numbers, np.int64), len(numbers), signed(key))
+    return out
 
 
 def seeded_order(count: int, *parts: int) -> Ints:

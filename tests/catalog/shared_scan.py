@@ -35,6 +35,12 @@ report = {
     "one file": Catalog.scan(mount / "data/day=0/0.parquet", group=world)
     .filter([("x", "=", 1)], group=world)
     .num_rows,
+    "draws": [
+        part.fingerprint
+        for part in catalog.sample(0.9, where=[("x", "=", 0)], group=world).split(
+            [0.5, 0.5], by="id", group=world
+        )
+    ],
     "bad file": failure(mount / "bad"),
     "no files": failure(mount / "nothing"),
     "other filters": failure(mount / "data", filters=[("x", "=", world.rank)]),

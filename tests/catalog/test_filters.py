@@ -116,14 +116,14 @@ def test_ranks_stay_in_step_on_the_matches(drifting):
 
 def test_keys_and_statistics_settle_what_they_can_unread(tmp_path, monkeypatch):
     write_ids(tmp_path, ["day=1/a.parquet", "day=2/a.parquet"], rows=100, row_group_size=10)
-    read, mask = [], Selector.mask
-    monkeypatch.setattr(Selector, "mask", lambda self, *args: read.append(args[1:]) or mask(self, *args))
+    read, masks = [], Selector.masks
+    monkeypatch.setattr(Selector, "masks", lambda self, *args: read.append(args[-1]) or masks(self, *args))
     assert Catalog.scan(tmp_path, filters=[("day", "=", 2)]).num_rows == 100
     assert (
         Catalog.scan(tmp_path, filters=[[("id", "<", 20)], [("day", "=", 2), ("id", ">=", 135)]]).num_rows
         == 85
     )
-    assert read == [(1, 3)]
+    assert read == [13]
     catalog = Catalog.scan(tmp_path)
     (tmp_path / "day=1/a.parquet").unlink()
     assert values(catalog.filter([("day", "=", 2), ("id", "<", 102)])) == [100, 101]

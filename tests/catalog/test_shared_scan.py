@@ -39,6 +39,8 @@ def test_every_rank_gets_the_catalog_of_a_lone_scan(job):
     leaves = [[leaf.name, str(leaf.value_type), leaf.values, leaf.nulls] for leaf in alone.leaves.values()]
     for report in reports:
         assert (report["fingerprint"], report["leaves"], report["one file"]) == (alone.fingerprint, leaves, 3)
+        parts = alone.sample(0.9, where=[("x", "=", 0)]).split([0.5, 0.5], by="id")
+        assert report["draws"] == [part.fingerprint for part in parts]
     ids = [value for report in reports for batch in report["batches"] for value in batch]
     assert ids == values(alone, ranks=3, batch_size=4, shuffle=True)
 

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from gpu_loader.catalog.dataset import DataSet
+from gpu_loader.catalog.filters.expression import Filter
 from gpu_loader.catalog.filters.pruning import Matches, judge_folders, judge_groups
-from gpu_loader.catalog.filters.selection import STREAM_ROWS, Selector, Stage
+from gpu_loader.catalog.filters.selection import Selector, Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.errors import LoaderWarning
 from gpu_loader.fetch import Fetcher, FooterCache, open_fetcher
@@ -31,12 +32,15 @@ def count_matches(
     ranks: RankGroup,
     footers: dict[int, bytes],
     progress: Progress,
-) -> RowGroups:
-    """The rows of `groups` that pass the last stage. A rank counts the files whose `footers` it read."""
-    selector = Selector(data_set, stages)
+    parts: int = 1,
+) -> list[RowGroups]:
+    """The rows of `groups` that pass each of the last `parts` stages. `footers` are those already read."""
+    selector = Selector(data_set, stages, parts)
     partitions = data_set.partitions
-    verdicts = judge_folders(selector.filters[-1], partitions)[partitions.folder_of][groups.file]
-    counts = np.where(verdicts == Matches.ALL, groups.rows, 0)
+    verdicts = _judged(
+        selector, lambda test: judge_folders(test, partitions)[partitions.folder_of][groups.file], len(groups)
+    )
+    counts = np.repeat(np.where(verdicts == Matches.ALL, groups.rows, 0)[:, None], parts, axis=1)
     undecided = np.flatnonzero(verdicts == Matches.SOME)
     owners = groups.file[undecided] % ranks.size
 
@@ -45,11 +49,21 @@ def count_matches(
         with contextlib.closing(open_fetcher(data_set.files, FooterCache(), footers)) as fetcher:
             counter = _Counter(data_set, groups, selector, fetcher, counts, alone=ranks.group is None)
             counter.run(np.unique(groups.file[mine]).tolist(), progress)
-        return bytes(counts[mine].astype("<i8").data)
+        return counts[mine].astype("<i8").tobytes()
 
-    shares = ranks.gather(count_share)
-    counts[undecided[np.argsort(owners, kind="stable")]] = np.frombuffer(b"".join(shares), "<i8")
-    return groups.holding(counts, np.zeros_like(counts), counts)
+    shares = np.frombuffer(b"".join(ranks.gather(count_share)), "<i8")
+    counts[undecided[np.argsort(owners, kind="stable")]] = shares.reshape(-1, parts)
+    return [groups.holding(part, np.zeros_like(part), part) for part in np.ascontiguousarray(counts.T)]
+
+
+def _judged(selector: Selector, judge: Callable[[Filter], Ints], count: int) -> Ints:
+    """The last stage's verdicts. A draw is settled only where its `where` matches nothing."""
+    test = selector.tests[-1]
+    if isinstance(test, Filter):
+        return judge(test)
+    if test.where is None:
+        return np.full(count, Matches.SOME, np.int64)
+    return np.where(judge(test.where) == Matches.NONE, Matches.ALL, Matches.SOME)
 
 
 class _Counter:
@@ -76,29 +90,28 @@ class _Counter:
 
     def _prune(self, file: int) -> Ints:
         """Settle what the statistics can, and return the entries that are left."""
-        entries, test = np.array(self._groups.of_file(file)), self._selector.filters[-1]
-        indices = self._groups.index[entries].tolist()
-        verdicts = judge_groups(
-            test,
-            self._fetcher.footer(file),
-            self._data_set.file_schema(file),
-            indices,
-            self._selector.keys(file),
+        entries = np.array(self._groups.of_file(file))
+        indices, schema = self._groups.index[entries].tolist(), self._data_set.file_schema(file)
+        keys = self._selector.keys(file)
+        verdicts = _judged(
+            self._selector,
+            lambda test: judge_groups(test, self._fetcher.footer(file), schema, indices, keys),
+            len(entries),
         )
         whole = entries[verdicts == Matches.ALL]
-        self._counts[whole] = self._groups.rows[whole]
+        self._counts[whole] = self._groups.rows[whole, None]
         left: Ints = entries[verdicts == Matches.SOME]
         return left
 
     def _spans(self, files: Iterable[Ints]) -> Iterator[Ints]:
-        total = 0
+        total, reads = 0, any(test.leaves for test in self._selector.tests)
         for entries in files:
             stored = self._groups.stored[entries]
             before, total = total, total + int(stored.sum())
-            if before < LARGE_ROWS <= total and self._alone and World.detect().size > 1:
+            if before < LARGE_ROWS <= total and self._alone and reads and World.detect().size > 1:
                 warnings.warn(
                     "every rank is reading the filter's columns of this large data set to count the matches; "
-                    "count once, with Catalog.scan(filters=, group=) or a saved catalog",
+                    "count once, by passing group= or with a saved catalog",
                     LoaderWarning,
                     stacklevel=2,
                 )
@@ -107,8 +120,11 @@ class _Counter:
 
     def _count(self, entries: Ints) -> int:
         file, indices = int(self._groups.file[entries[0]]), self._groups.index[entries].tolist()
-        stream = bool(self._groups.stored[entries].max() > STREAM_ROWS)
-        request = self._fetcher.request(file, indices, self._selector.columns(file), stream)
-        for entry, index in zip(entries, indices, strict=True):
-            self._counts[entry] = np.count_nonzero(self._selector.mask_of(request, file, index))
+        request = self._selector.request(
+            self._fetcher, file, indices, int(self._groups.stored[entries].max())
+        )
+        for entry in entries.tolist():
+            self._counts[entry] = list(
+                map(np.count_nonzero, self._selector.masks(request, self._groups, entry))
+            )
         return file

@@ -72,8 +72,8 @@ class Filter:
     def __init__(self, expression: pc.Expression, leaves: Mapping[str, Leaf]) -> None:
         self.expression, self.text = expression, str(expression)
         self.inputs = _find_inputs(expression, leaves)
-        self.schema = pa.schema(_fields(self.inputs))
-        for _, leaf in self.inputs:
+        self.schema, self.leaves = pa.schema(_fields(self.inputs)), [leaf for _, leaf in self.inputs]
+        for leaf in self.leaves:
             if leaf.problem:
                 raise ColumnError(f"filters cannot use {leaf.name!r}: {leaf.problem}")
             if leaf.unsupported:
@@ -85,16 +85,13 @@ class Filter:
         if "timezone" in (reason := _why_not(expression, self.inputs, rows=1) or ""):
             raise _explain(reason, leaves, self.inputs)
 
-    def mask(self, columns: Mapping[str, pa.Array], rows: int) -> Mask:
+    def mask(self, columns: Mapping[str, pa.Array], rows: int, first_row: int = 0) -> Mask:
         """Which rows pass, given the top-level columns that their file has."""
         aliases = {path[0]: leaf.path for path, leaf in self.inputs if path != leaf.path}
-        arrays = []
-        for field in self.schema:
-            top, *below = aliases.get(field.name, (field.name,))
-            array = columns.get(top)
-            for name in below:
-                array = _child(array, name)
-            arrays.append(_conform(array, field.type, rows))
+        arrays = [
+            _conform(_at_path(columns, aliases.get(field.name, (field.name,))), field.type, rows)
+            for field in self.schema
+        ]
         table = pa.table(arrays, schema=self.schema) if arrays else pa.table({"rows": pa.nulls(rows)})
         try:
             passes: Mask = _evaluate(self.expression, table).fill_null(False).to_numpy()
@@ -106,6 +103,15 @@ class Filter:
                 f"{describe_expression(self.expression)} so that it has an answer for every value"
             ) from None
         return passes
+
+
+def leaf_values(columns: Mapping[str, pa.Array], leaf: Leaf, rows: int) -> pa.Array:
+    """One leaf in the data set's type, given the top-level columns that its file has."""
+    return _conform(_at_path(columns, leaf.path), _leaf_type(leaf), rows)
+
+
+def _at_path(columns: Mapping[str, pa.Array], path: Sequence[str]) -> pa.Array | None:
+    return reduce(_child, path[1:], columns.get(path[0]))
 
 
 def _evaluate(expression: pc.Expression, table: pa.Table) -> pa.ChunkedArray:

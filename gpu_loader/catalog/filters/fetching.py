@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from gpu_loader.catalog.dataset import DataSet
-from gpu_loader.catalog.filters.selection import STREAM_ROWS, Selector, Stage
+from gpu_loader.catalog.filters.selection import Selector, Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.fetch import ChunkRequest, FooterCache, open_fetcher
 from gpu_loader.native.arrays import Mask
@@ -58,8 +58,8 @@ class FilteringFetcher:
             return np.ones(stored, bool)
         request = self._with_filter_columns.get((file, group))
         if request is None:
-            request = self._fetcher.request(file, [group], self._selector.columns(file), stored > STREAM_ROWS)
-        mask = self._selector.mask_of(request, file, group)
+            request = self._selector.request(self._fetcher, file, [group], stored)
+        (mask,) = self._selector.masks(request, self._groups, entry)
         if (found := int(np.count_nonzero(mask))) != expected:
             how = f"{expected:,} rows of row group {group} passed the filters, and now {found:,} do"
             raise self._data_set.files.changed(file, how)

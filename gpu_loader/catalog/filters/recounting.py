@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpu_loader.catalog.dataset import DataSet
+from gpu_loader.catalog.filters.expression import Filter
 from gpu_loader.catalog.filters.pruning import Matches, judge_groups
 from gpu_loader.catalog.filters.selection import Selector, Stage
 from gpu_loader.catalog.groups import RowGroups
@@ -58,6 +59,6 @@ def _verdicts(
     def of_file(file: int) -> Ints:
         indices, schema = whole.index[whole.of_file(file)].tolist(), data_set.file_schema(file)
         given = fetcher.footer(file), schema, indices, selector.keys(file), as_released
-        return np.array([judge_groups(test, *given) for test in selector.filters])
+        return np.array([judge_groups(test, *given) for test in selector.tests if isinstance(test, Filter)])
 
     return np.concatenate(list(data_set.store.map(of_file, np.unique(whole.file).tolist())), axis=1)

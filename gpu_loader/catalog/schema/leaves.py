@@ -1,6 +1,7 @@
 """One schema for the whole data set, from those of its files."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,6 +9,9 @@ import pyarrow as pa
 
 from gpu_loader.catalog.schema.file_schema import FileSchema, Nesting, Shape, StoredLeaf
 from gpu_loader.catalog.schema.widening import widen
+from gpu_loader.errors import ColumnError, unknown_column
+
+_NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,31 @@ def unify(uses: Sequence[SchemaUse]) -> dict[str, Leaf]:
     _check_structs(leaves, found, uses)
     _check_case(leaves, found, uses)
     return leaves
+
+
+def find_leaf(name: str, leaves: Mapping[str, Leaf]) -> Leaf:
+    if name in leaves:
+        return leaves[name]
+    if inside := struct_leaves(name, leaves):
+        raise ColumnError(f"column {name!r} is a struct; name one of its leaves, such as {inside[0]!r}")
+    folded = {known.casefold(): known for known in leaves}
+    if near := difflib.get_close_matches(name.casefold(), folded, n=1):
+        raise unknown_column(name, f"there is no column {name!r}; did you mean {folded[near[0]]!r}?")
+    more = f" and {len(leaves) - _NAMES_SHOWN} more" if len(leaves) > _NAMES_SHOWN else ""
+    raise unknown_column(
+        name, f"there is no column {name!r}; the files have {list(leaves)[:_NAMES_SHOWN]}{more}"
+    )
+
+
+def struct_leaves(name: str, leaves: Mapping[str, Leaf]) -> list[str]:
+    """The leaves below `name`, if that is a struct."""
+    if name in leaves:
+        return []
+    return [
+        known
+        for known, leaf in leaves.items()
+        if any(".".join(leaf.path[:depth]) == name for depth in range(1, len(leaf.path)))
+    ]
 
 
 def row_bytes(leaves: Sequence[Leaf], rows: int) -> int:

@@ -15,7 +15,7 @@ from gpu_loader.engines.arrow.decimals import check_digits, exact_integers, near
 from gpu_loader.engines.arrow.raw import as_raw
 from gpu_loader.engines.flat import as_fixed, join, recount
 from gpu_loader.native.arrays import Mask
-from gpu_loader.native.hashing import hash_strings
+from gpu_loader.native.texts import text_ids
 from gpu_loader.parquet.types import storage_of
 
 
@@ -69,9 +69,9 @@ def flat_values(column: BoundColumn, array: pa.Array) -> tuple[NDArray[Any], Mas
     if pa.types.is_dictionary(kind):
         if not is_text(kind.value_type) or array.dictionary.null_count:
             return flat_values(column, array.dictionary_decode())
-        values = _hashes(array.dictionary).take(_numbers(array.indices).astype(np.intp), mode="clip")
+        values = text_ids(array.dictionary).take(_numbers(array.indices).astype(np.intp), mode="clip")
     elif is_text(kind):
-        values = _hashes(array)
+        values = text_ids(array)
     elif pa.types.is_boolean(kind):
         values = _bits(array, array.buffers()[1])
     elif pa.types.is_decimal(kind):
@@ -105,15 +105,6 @@ def _numbers(array: pa.Array) -> NDArray[Any]:
     letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
     size = kind.byte_width
     return np.frombuffer(array.buffers()[1], f"{letter}{size}", len(array), array.offset * size)
-
-
-def _hashes(array: pa.Array) -> NDArray[np.int64]:
-    if array.type not in (pa.string(), pa.binary()):
-        array = array.cast(pa.large_binary())
-    offset_type = np.dtype(np.int64 if array.type == pa.large_binary() else np.int32)
-    _, offsets, data = array.buffers()
-    edges = np.frombuffer(offsets, offset_type, len(array) + 1, array.offset * offset_type.itemsize)
-    return hash_strings(np.frombuffer(data or bytearray(), np.uint8), edges)
 
 
 def _times(column: BoundColumn, array: pa.Array, valid: Mask | None) -> NDArray[np.int64]:

@@ -1,0 +1,84 @@
+"""Rows chosen by a seeded hash of a key or of their position. docs/formats.md fixes the arithmetic."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_loader.catalog.filters.expression import Filter, describe_expression, leaf_values
+from gpu_loader.catalog.schema.leaves import Leaf, find_leaf
+from gpu_loader.errors import ColumnError
+from gpu_loader.native.arrays import Mask
+from gpu_loader.native.texts import is_key_type, text_ids
+from gpu_loader.plan.randomness import child_keys, derive_key
+
+_BY_KEY, _SAMPLE = 0x62796B6579, 0x73616D706C65
+_DRAWS, _NULL_KEY = 2**64, -(2**63)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Keeps the rows whose draw lies in `[low, high)`, and those that `where` does not match."""
+
+    key: int
+    low: int
+    high: int
+    by: str | None = None
+    where: pc.Expression | None = None
+
+    def numbers(self) -> dict[str, Any]:
+        return {"key": self.key, "low": self.low, "high": self.high, "by": self.by}
+
+    def __str__(self) -> str:
+        share = f"{self.low / _DRAWS:.6g} to {self.high / _DRAWS:.6g}"
+        where = "" if self.where is None else f" where {describe_expression(self.where)}"
+        return f"draws {share} by {self.by or '__row'}{where}, under the key {self.key:016x}"
+
+
+def split_draws(earlier: Sequence[object], ends: Sequence[Fraction], seed: int, by: str) -> list[Draw]:
+    """One for each part. `ends` go from 0 to 1."""
+    key = derive_key(_BY_KEY, seed, sum(isinstance(rule, Draw) and rule.by is not None for rule in earlier))
+    return [Draw(key, low, high, by) for low, high in pairwise(math.ceil(end * _DRAWS) for end in ends)]
+
+
+def sample_draw(earlier: Sequence[object], fraction: float, seed: int, where: pc.Expression | None) -> Draw:
+    key = derive_key(_SAMPLE, seed, sum(isinstance(rule, Draw) and rule.by is None for rule in earlier))
+    return Draw(key, 0, math.ceil(Fraction(fraction) * _DRAWS), where=where)
+
+
+class DrawTest:
+    """A draw, bound to a data set's columns."""
+
+    def __init__(self, draw: Draw, leaves: Mapping[str, Leaf]) -> None:
+        self._draw = draw
+        self._key = None if draw.by is None else _key_leaf(draw.by, leaves)
+        self.where = None if draw.where is None else Filter(draw.where, leaves)
+        self.leaves = [self._key] if self._key else self.where.leaves if self.where else []
+
+    def mask(self, columns: Mapping[str, pa.Array], rows: int, first_row: int) -> Mask:
+        if self._key:
+            values = leaf_values(columns, self._key, rows)
+            numbers = np.where(values.is_null().to_numpy(zero_copy_only=False), _NULL_KEY, text_ids(values))
+        else:
+            numbers = np.arange(first_row, first_row + rows)
+        draws = child_keys(self._draw.key, numbers)
+        kept: Mask = (draws >= self._draw.low) & (draws < self._draw.high)
+        return kept | ~self.where.mask(columns, rows) if self.where else kept
+
+
+def _key_leaf(name: str, leaves: Mapping[str, Leaf]) -> Leaf:
+    leaf = find_leaf(name, leaves)
+    if leaf.problem:
+        raise ColumnError(f"cannot split by {name!r}: {leaf.problem}")
+    if leaf.unsupported or leaf.nesting != "scalar" or not is_key_type(leaf.value_type):
+        kind = leaf.unsupported or ("a list" if leaf.nesting != "scalar" else leaf.value_type)
+        raise ColumnError(
+            f"cannot split by {name!r}, which is {kind}; choose a column of integers or strings"
+        )
+    return leaf
