@@ -49,7 +49,7 @@ def count_matches(
         with contextlib.closing(open_fetcher(data_set.files, FooterCache(), footers)) as fetcher:
             counter = _Counter(data_set, groups, selector, fetcher, counts, alone=ranks.group is None)
             counter.run(np.unique(groups.file[mine]).tolist(), progress)
-        return counts[mine].astype("<i8").tobytes()
+        return bytes(counts[mine].astype("<i8"))
 
     shares = np.frombuffer(b"".join(ranks.gather(count_share)), "<i8")
     counts[undecided[np.argsort(owners, kind="stable")]] = shares.reshape(-1, parts)

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,7 @@ STREAM_ROWS = 2**22
 _BATCH_ROWS = 2**17
 
 
-Rule = pc.Expression | Draw
+Rule: TypeAlias = pc.Expression | Draw
 
 
 class Stage(NamedTuple):

@@ -1,5 +1,7 @@
 """Decimals as the nearest float64, or as exact integers."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -39,7 +41,7 @@ def exact_integers(name: str, array: pa.Array) -> NDArray[np.int64]:
     return np.frombuffer(whole.buffers()[1], np.int64, len(whole), 8 * whole.offset)
 
 
-def check_digits(name: str, array: pa.Array, floats: NDArray[np.float64]) -> None:
+def check_digits(name: str, array: pa.Array, floats: NDArray[Any]) -> None:
     """A fraction rounds as any float does. Losing whole digits would make two ids one."""
     for at in np.flatnonzero(np.abs(floats) >= _EXACT_DIGITS).tolist():
         if (value := array[at].as_py()) is not None and int(value) != int(floats[at]):
