@@ -1,6 +1,6 @@
 """Fuzz one parser with every memory access of the kernels checked. Needs a C compiler.
 
-python -m tests.fuzz.run {pages,footer,snappy} SECONDS [FIRST_SEED]
+python -m tests.fuzz.run {pages,footer,snappy} CPU_SECONDS [FIRST_SEED]
 """
 
 import ctypes
@@ -74,10 +74,10 @@ def main(parser, seconds, first_seed=0):
             _stray(np.zeros(16, np.uint8))
         from tests.fuzz.cases import CASES
 
-        started, outcomes, seed, end = True, Counter(), int(first_seed), time.monotonic() + float(seconds)
+        started, outcomes, seed, end = True, Counter(), int(first_seed), time.process_time() + float(seconds)
         gc.freeze()
         with open(Path(tempfile.gettempdir(), f"gpu-loader-fuzz-{parser}.seed"), "w") as latest:
-            while time.monotonic() < end:
+            while time.process_time() < end:
                 os.pwrite(latest.fileno(), b"%-20d" % seed, 0)  # An access out of bounds ends the process.
                 try:
                     outcomes[CASES[parser](seed, Path(scratch))] += 1
