@@ -33,6 +33,16 @@ def real_inputs(real_data):
     return real_data.parent / "inputs"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def conversions_out_of_the_home(tmp_path_factory):
+    """XDG_CACHE_HOME would move the kernels too, which are slow to compile."""
+    from gpu_loader.sources.converting import cache
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cache, "_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

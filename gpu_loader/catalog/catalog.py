@@ -30,7 +30,7 @@ from gpu_loader.catalog.splitting import part_ends, split_groups
 from gpu_loader.errors import ArgumentError
 from gpu_loader.fetch import FooterCache
 from gpu_loader.native.kernels import signed
-from gpu_loader.sources.discovery import Files
+from gpu_loader.sources.converting.options import DefaultTypes
 from gpu_loader.storage.options import StoreArguments, StoreOptions
 from gpu_loader.world.rank_group import RankGroup
 
@@ -48,7 +48,7 @@ class Catalog:
     @classmethod
     def scan(
         cls,
-        files: Files,
+        files: Any,
         *,
         filesystem: Any = None,
         sort: bool = True,
@@ -57,20 +57,26 @@ class Catalog:
         group: Any = None,
         progress: Progress | None = None,
         check_times: bool = True,
+        format: str | None = None,
+        csv: Mapping[str, Any] | DefaultTypes | None = None,
         **options: Unpack[StoreArguments],
     ) -> "Catalog":
-        """Find the files and read their footers.
+        """Find the files and read their footers. What is not Parquet is converted first.
 
         Args:
-            files: A path, directory, glob or URI, or a list of them.
+            files: A path, directory, glob or URI, or a data frame, or a list of them.
             filesystem: A pyarrow or fsspec file system that holds `files`.
             sort: Order the files naturally. With False, a list keeps its order.
             partitioning: "infer", the types of Hive keys, names for plain directories, or False for no keys.
             filters: Keep only the rows that pass: a pyarrow expression, or pyarrow's list of tuples.
             group: Share the work with these ranks, which must all make this call.
-            progress: Called with a stage ("footers" or "filters"), the files done and their total.
+            progress: Called with a stage ("footers" or "filters"), the files done and their total;
+                or with "converting" and bytes.
             check_times: With False, accept a local file whose time changes, if its size and footer do not.
-            **options: For remote files: `timeout`, `retries`, `connections`, `cache_dir`, `cache_bytes`.
+            format: "csv", "jsonl", "orc" or "arrow", for files whose names do not tell.
+            csv: For text: `names`, `sep`, `header`, `skip`, `nulls`, `types`, `lists` and `encoding`.
+            **options: `timeout`, `retries` and `connections` for remote files; `cache_dir` and `cache_bytes`
+                for remote and converted ones.
         """
         ranks = RankGroup.of(group)
         return cls(
@@ -81,9 +87,11 @@ class Catalog:
                 partitioning,
                 filters,
                 ranks,
-                progress or _quiet,
+                progress,
                 options,
                 flag("check_times", check_times),
+                format,
+                csv,
             ).run()
         )
 
@@ -185,6 +193,12 @@ class Catalog:
         return MappingProxyType(self._data_set.leaves)
 
     @property
+    def from_text(self) -> bool:
+        """Whether any file is delimited text or JSON Lines, whose types were worked out from its values."""
+        converted = self._data_set.converted
+        return bool(converted and converted.recipe and converted.recipe.has_text)
+
+    @property
     def filters(self) -> list[str]:
         """The filters, samples and splits by key that were applied, as text."""
         return list(map(str, self._stages))
@@ -213,6 +227,8 @@ class Catalog:
                 np.array([signed(rule.key) for rule in self._rules if isinstance(rule, Draw)], np.int64)
             )
         digest = hashlib.sha256(json.dumps(self.names).encode())
+        if converted := self._data_set.converted:
+            digest.update(converted.values.encode())
         for array in arrays:
             digest.update(np.ascontiguousarray(array, "<i8").ravel().data)
         return digest.hexdigest()[:32]
@@ -228,7 +244,12 @@ class Catalog:
         return self._data_set.file_schema(file)
 
     def file_size(self, file: int) -> int:
-        return int(self._data_set.listing.sizes[file])
+        return int(self._data_set.files.sizes[file])
+
+    def parquet_path(self, file: int) -> str:
+        """Like `files`, but a converted file gives its Parquet, which lasts as this catalog does."""
+        files = self._data_set.files
+        return files.store.show(files.path(file))
 
     def partition_value(self, file: int, name: str) -> pa.Scalar:
         return self._data_set.partitions.value(file, name)

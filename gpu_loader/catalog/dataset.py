@@ -1,5 +1,6 @@
 """The files of a data set and their columns, before any filter or split."""
 
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ from gpu_loader.catalog.schema.leaves import Leaf, SchemaUse, unify
 from gpu_loader.errors import ColumnError
 from gpu_loader.fetch import ScannedFiles
 from gpu_loader.native.arrays import Ints
+from gpu_loader.sources.converting.converted import Converted
 from gpu_loader.sources.discovery import Listing
 from gpu_loader.sources.hive import Partitioning, Partitions, keys_above
 from gpu_loader.sources.key_types import inferred_values
+from gpu_loader.storage.local import LocalStore
 from gpu_loader.storage.store import Store
 
 
@@ -30,6 +33,7 @@ class DataSet:
     inventory: Inventory
     partitioning: Partitioning
     check_times: bool = True
+    converted: Converted | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another host may hold a copy of the files, with other times.
@@ -39,6 +43,10 @@ class DataSet:
     @cached_property
     def files(self) -> ScannedFiles:
         listing, footers = self.listing, (self.inventory.footer_sizes, self.inventory.footer_crcs)
+        if self.converted:  # The cache marks its use of a file in the file's time.
+            shown = [self.store.show(posixpath.join(listing.root, name)) for name in listing.names]
+            stored = self.converted.listing
+            return ScannedFiles(LocalStore(), "", stored.names, stored.sizes, None, *footers, False, shown)
         return ScannedFiles(
             self.store,
             listing.root,

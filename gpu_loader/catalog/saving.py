@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_loader.catalog.archive import Archive, inventory_members, listing_members, pack
+from gpu_loader.catalog.converted import reopen_files
 from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.draws import Draw
 from gpu_loader.catalog.filters.expression import decode_expression, encode_expression
@@ -19,6 +20,7 @@ from gpu_loader.catalog.filters.selection import Rule, Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.inventory import FILE_ARRAYS
 from gpu_loader.errors import ArgumentError, FileError
+from gpu_loader.sources.converting.converted import Recipe
 from gpu_loader.sources.discovery import as_texts
 from gpu_loader.sources.hive import Partitioning
 from gpu_loader.sources.names import CATALOG_NAME, kind_of
@@ -37,6 +39,9 @@ _UNREADABLE = (*_DAMAGE, EOFError, NotImplementedError, OSError, RuntimeError)
 
 def save(data_set: DataSet, groups: RowGroups, stages: Sequence[Stage], path: Any, filesystem: Any) -> str:
     """Write a catalog, and return where it went."""
+    recipe = data_set.converted.recipe if data_set.converted else None
+    if data_set.converted and not recipe:
+        raise ArgumentError("a frame has no files for a saved catalog to point to; write it as Parquet first")
     root, store, target = data_set.listing.root, data_set.store, data_set.listing.root
     if path is not None:
         store, target = resolve_beside(data_set.store, _one_text(path), filesystem)
@@ -67,6 +72,7 @@ def save(data_set: DataSet, groups: RowGroups, stages: Sequence[Stage], path: An
             for at, each in enumerate(expressions)
             if each is not None
         },
+        **({"converted.json": recipe.as_json()} if recipe else {}),
         **{f"held/{name}": getattr(groups, name) for name in _HELD if not whole},
     }
     store.write(target, pack(members))
@@ -100,6 +106,7 @@ def load(
             for at, cuts in enumerate(header["filters"])
         )
         partitioning = Partitioning(header["partitioning"], archive.schema("partition_types"))
+        recipe = Recipe.of(archive.json("converted.json"), options) if "converted.json" in archive else None
         probe, relative, recorded = listing.names[0], header["relative_root"], header["root"]
     except _UNREADABLE as error:
         raise FileError(
@@ -121,7 +128,10 @@ def load(
                 f"the catalog {store.show(source)} lists {probe}, which is not in {data_store.show(folder)}; "
                 "pass the data's directory as root=, or run `gpu-loader index` again"
             )
-    data_set = DataSet(data_store, listing.at(folder), inventory, partitioning, check_times)
+    if recipe:
+        data_set = reopen_files(data_store, listing.at(folder), partitioning, recipe, inventory)
+    else:
+        data_set = DataSet(data_store, listing.at(folder), inventory, partitioning, check_times)
     return (
         data_set,
         recount(data_set, groups, stages) if stages and header["version"] == 1 else groups,

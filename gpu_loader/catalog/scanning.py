@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpu_loader.catalog import archive
+from gpu_loader.catalog.converted import open_files, open_frames
 from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.counting import Progress, count_matches
 from gpu_loader.catalog.filters.expression import encode_expression, parse_filters
@@ -15,7 +16,11 @@ from gpu_loader.catalog.inventory import Inventory, InventoryBuilder
 from gpu_loader.errors import WorldError
 from gpu_loader.fetch import again_if_stale
 from gpu_loader.parquet.footer import read_footer
-from gpu_loader.sources.discovery import Files, Listing, as_texts, common_parent, find_files
+from gpu_loader.sources.converting.converted import Recipe
+from gpu_loader.sources.converting.formats import formats_of
+from gpu_loader.sources.converting.frames import convert_frames, frames_in
+from gpu_loader.sources.converting.options import Reading
+from gpu_loader.sources.discovery import Listing, as_texts, common_parent, find_files
 from gpu_loader.sources.hive import Partitioning
 from gpu_loader.storage.local import LocalStore
 from gpu_loader.storage.options import StoreArguments, StoreOptions
@@ -31,24 +36,42 @@ _KEPT_BYTES = 256 * 2**20
 class Scan:
     """One run of `Catalog.scan`. Whatever can fail on one rank alone happens inside `ranks.gather`."""
 
-    files: Files
+    files: Any
     filesystem: Any
     sort: bool
     partitioning: Any
     filters: Any
     ranks: RankGroup
-    progress: Progress
+    progress: Progress | None
     options: StoreArguments
     check_times: bool
+    format: Any = None
+    csv: Any = None
     _footers: dict[int, bytes] = field(default_factory=dict)
 
     def run(self) -> tuple[DataSet, RowGroups, tuple[Stage, ...]]:
-        listing = self._agree_on_files(self.ranks.gather(self._prepare))
-        data_set = DataSet(
-            self._store, listing, self._read_inventory(listing), self._partitioning, self.check_times
-        )
+        payloads = self.ranks.gather(self._prepare)
+        self._agree_on_arguments(payloads)
+        data_set = self._of_frames or self._open(self._agree_on_files(payloads))
         with data_set.explaining():
             return self._filtered(data_set)
+
+    def _open(self, listing: Listing) -> DataSet:
+        store, partitioning = self._store, self._partitioning
+        if self._formats is None:
+            return DataSet(store, listing, self._read_inventory(listing), partitioning, self.check_times)
+        recipe, opened = Recipe(self._formats, self._reading, StoreOptions.of(self.options)), []
+
+        def convert() -> bytes:  # Every node needs every file. Its ranks share the work through the cache.
+            opened.append(open_files(store, listing, partitioning, recipe, self.progress))
+            return b""
+
+        self.ranks.gather(convert)
+        return opened[0]
+
+    def _report(self, stage: str, done: int, total: int) -> None:
+        if self.progress:
+            self.progress(stage, done, total)
 
     def _filtered(self, data_set: DataSet) -> tuple[DataSet, RowGroups, tuple[Stage, ...]]:
         data_set.leaves  # noqa: B018 (A bad partition key is the scan's error, not a later one.)
@@ -56,35 +79,51 @@ class Scan:
         if self._expression is None:
             return data_set, groups, ()
         stages = (Stage(self._expression, {}),)
-        (groups,) = count_matches(data_set, groups, stages, self.ranks, self._footers, self.progress)
+        (groups,) = count_matches(data_set, groups, stages, self.ranks, self._footers, self._report)
         return data_set, groups, stages
 
     def _prepare(self) -> bytes:
         """Check the arguments. Only rank 0 lists, so a growing directory looks the same to all."""
         self._partitioning = Partitioning.of(self.partitioning)
         self._expression = None if self.filters is None else parse_filters(self.filters)
-        self._store, paths = resolve(as_texts(self.files), self.filesystem, StoreOptions.of(self.options))
-        self._given = common_parent(paths)
+        self._reading, options = Reading.of(self.format, self.csv), StoreOptions.of(self.options)
+        frames = frames_in(self.files)
+        converted = convert_frames(frames) if frames else None
+        self._of_frames = open_frames(converted) if converted else None
         members: dict[str, Any] = {
             "sort": bool(self.sort),
             "partitioning": [self._partitioning.flavor, str(self._partitioning.types)],
             "filters": b"" if self._expression is None else encode_expression(self._expression),
+            "files": converted.values if converted else "",
+            "format": self._reading.format,
+            "csv": self._reading.as_json(),
         }
+        if frames:
+            return archive.pack(members)
+        self._store, paths = resolve(as_texts(self.files), self.filesystem, options)
+        self._given = common_parent(paths)
         if self.ranks.rank == 0:
-            self._listing = find_files(self._store, paths, self.sort)
+            asked = self._reading.format
+            self._listing = listing = find_files(self._store, paths, self.sort, asked)
+            self._formats = formats_of(self._store, listing.root, listing.names, listing.sizes, asked)
+            members["formats"] = self._formats
             below_root = self._given[len(self._listing.root) :].strip("/")
             members["depth"] = len(below_root.split("/")) if below_root else 0
             members |= archive.listing_members(self._listing) if self.ranks.size > 1 else {}
         return archive.pack(members)
 
+    def _agree_on_arguments(self, payloads: list[bytes]) -> None:
+        first = archive.Archive(payloads[0])
+        for rank, other in enumerate(map(archive.Archive, payloads)):
+            for name in ("sort", "partitioning", "filters", "files", "format", "csv"):
+                if other.raw(name) != first.raw(name):
+                    raise WorldError(f"ranks 0 and {rank} scan with different {name}=; pass all the same")
+
     def _agree_on_files(self, payloads: list[bytes]) -> Listing:
         if self.ranks.size == 1:
             return self._listing
         first = archive.Archive(payloads[0])
-        for rank, other in enumerate(map(archive.Archive, payloads)):
-            for name in ("sort", "partitioning", "filters"):
-                if other.raw(name) != first.raw(name):
-                    raise WorldError(f"ranks 0 and {rank} scan with different {name}=; pass all the same")
+        self._formats = first.json("formats")
         root = self._given  # Each rank finds the root from its own paths: hosts may mount the data anywhere.
         for _ in range(first.json("depth")):
             root = posixpath.dirname(root)
@@ -105,7 +144,7 @@ class Scan:
             if len(footer) <= room:
                 self._footers[file] = footer
                 room -= len(footer)
-            self.progress("footers", done, len(files))
+            self._report("footers", done, len(files))
         return builder.finish()
 
     def _read_footers(self, listing: Listing, files: range) -> Iterator[tuple[int, str, bytes]]:

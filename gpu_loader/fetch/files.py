@@ -19,12 +19,14 @@ class ScannedFiles:
     footer_sizes: Ints
     footer_crcs: Ints
     check_times: bool
+    sources: Sequence[str] | None = None
+    """What to call the files, where they were converted from others."""
 
     def path(self, file: int) -> str:
         return posixpath.join(self.root, self.names[file])
 
     def show(self, file: int) -> str:
-        return self.store.show(self.path(file))
+        return self.sources[file] if self.sources else self.store.show(self.path(file))
 
     def changed(self, file: int, how: str) -> FileError:
         return FileError(

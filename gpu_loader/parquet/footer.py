@@ -1,14 +1,12 @@
 """Read and parse one Parquet footer."""
 
-import re
-
 from gpu_loader.errors import FileError
 from gpu_loader.parquet.limits import MAX_FOOTER_BYTES
 from gpu_loader.storage.store import Store
 
 MAGIC = b"PAR1"
+LFS_POINTER = b"version https://git-lfs"
 _TRAILER = 8  # The footer's length, then the magic bytes.
-_CSV = re.compile(r"\.([ct])sv(\.(gz|bz2|zst))?$", re.IGNORECASE)
 
 
 def read_footer(store: Store, path: str, size: int, guess: int) -> bytes:
@@ -30,21 +28,6 @@ def read_footer(store: Store, path: str, size: int, guess: int) -> bytes:
     return tail[-length:] if length <= have else store.read(path, size - length, length - have) + tail
 
 
-def csv_advice(shown: str, delimiter: str | None = None) -> str | None:
-    """How to convert a file, if its name or a `delimiter` says that it is CSV."""
-    named = _CSV.search(shown)
-    if not named and not delimiter:
-        return None
-    delimiter = delimiter or ("\t" if named and named[1] in "tT" else ",")
-    options = "" if delimiter == "," else f", parse_options=csv.ParseOptions(delimiter={delimiter!r})"
-    target = (shown[: named.start()] if named else shown + ".converted") + ".parquet"
-    return (
-        f"{shown} looks like CSV, not Parquet. Convert it with:\n"
-        "  from pyarrow import csv, parquet; "
-        f"parquet.write_table(csv.read_csv({shown!r}{options}), {target!r})"
-    )
-
-
 def _diagnose(shown: str, head: bytes, tail: bytes) -> str:
     if tail.endswith(b"PARE"):
         return f"{shown} is encrypted Parquet, which is not supported; write a decrypted copy"
@@ -52,11 +35,13 @@ def _diagnose(shown: str, head: bytes, tail: bytes) -> str:
         return (
             f"{shown} is truncated or still being written: it has no Parquet footer; copy or write it again"
         )
-    if head.startswith(b"version https://git-lfs"):
-        return f"{shown} is a Git LFS pointer, not Parquet; run `git lfs pull`"
+    if head.startswith(LFS_POINTER):
+        return f"{shown} is a Git LFS pointer, not the data; run `git lfs pull`"
     if head.startswith(b"PK") and b"gpu_loader" in head:
         return f"{shown} is a saved catalog, not Parquet; pass Catalog.load({shown!r})"
-    line = head.partition(b"\n")[0]
-    is_text = b"\n" in head and b"\0" not in head and not line.startswith((b"{", b"[", b"<"))
-    delimiter = next((mark for mark in "\t,;" if is_text and mark.encode() in line), None)
-    return csv_advice(shown, delimiter) or f"{shown} is not a Parquet file; convert it or leave it out"
+    if shown.lower().endswith((".zip", ".bz2", ".xz", ".7z", ".tar", ".tar.gz", ".tgz")):
+        return f"{shown} is not a Parquet file, and of packed text only gzip and zstd are read; unpack it"
+    return (
+        f"{shown} is not a Parquet file, and its name tells no other format; leave it out, or pass "
+        "Catalog.scan a format= of 'csv', 'jsonl', 'orc' or 'arrow'"
+    )

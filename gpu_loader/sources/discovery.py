@@ -10,8 +10,9 @@ import numpy as np
 
 from gpu_loader.errors import ArgumentError, FileError
 from gpu_loader.native.arrays import Ints
-from gpu_loader.parquet.footer import MAGIC, csv_advice
+from gpu_loader.parquet.footer import MAGIC
 from gpu_loader.sources import globbing
+from gpu_loader.sources.converting.formats import convertible
 from gpu_loader.sources.names import is_visible, kind_of, natural_key
 from gpu_loader.sources.table_formats import refuse_enclosing_table, refuse_table_marker
 from gpu_loader.storage.local import LocalStore
@@ -43,7 +44,7 @@ def as_texts(files: Files) -> list[str]:
     for item in items:
         if not isinstance(item, str | bytes | os.PathLike):
             raise ArgumentError(
-                "files must be a path, a directory, a glob, a URI, a list of them or a Catalog, "
+                "files must be a path, a directory, a glob, a URI, a list of them, a frame or a Catalog, "
                 f"not {type(item).__name__}"
             )
         # The paths of cloud libraries print as their URI, and may download when asked for a local path.
@@ -59,7 +60,7 @@ def common_parent(paths: Sequence[str]) -> str:
     return shared.rpartition("/")[0] or ("/" if all(path.startswith("/") for path in paths) else "")
 
 
-def find_files(store: Store, paths: Sequence[str], sort: bool) -> Listing:
+def find_files(store: Store, paths: Sequence[str], sort: bool, format: str | None = None) -> Listing:
     """Expand every path. With `sort` off, the paths keep their order and each is sorted inside."""
     anchors: list[str] = []
     found: list[PathInfo] = []
@@ -68,7 +69,7 @@ def find_files(store: Store, paths: Sequence[str], sort: bool) -> Listing:
             anchors.append(posixpath.dirname(path))
             found.append(entry)
             continue
-        anchor, entries = _expand(store, path, entry)
+        anchor, entries = _expand(store, path, entry, format)
         anchors.append(anchor)
         found += entries if sort else sorted(entries, key=lambda entry: natural_key(entry.path))
     _refuse_repeats(store, found)
@@ -84,7 +85,9 @@ def find_files(store: Store, paths: Sequence[str], sort: bool) -> Listing:
     )
 
 
-def _expand(store: Store, path: str, folder: PathInfo | None) -> tuple[str, list[PathInfo]]:
+def _expand(
+    store: Store, path: str, folder: PathInfo | None, format: str | None
+) -> tuple[str, list[PathInfo]]:
     if folder is None and not globbing.is_pattern(path):
         raise FileError(f"{store.show(path)} does not exist; check the path")
     anchor, parts = (path, []) if folder else globbing.split_pattern(store, path)
@@ -99,7 +102,7 @@ def _expand(store: Store, path: str, folder: PathInfo | None) -> tuple[str, list
     list(store.map(lambda work: work(), at_once))
     if parts:
         _refuse_matched_tables(store, anchor, seen)
-    data = _keep_data(store, seen)
+    data = _keep_data(store, seen) or convertible(seen, format)
     if not data:
         raise FileError(f"no Parquet files match {store.show(path)}{_describe(store, seen)}")
     return anchor, data
@@ -135,11 +138,8 @@ def _keep_data(store: Store, files: Sequence[PathInfo]) -> list[PathInfo]:
 
 def _describe(store: Store, others: Sequence[PathInfo]) -> str:
     paths = sorted(entry.path for entry in others)
-    for path in paths:
-        if advice := csv_advice(store.show(path)):
-            return f"; {advice}"
     if paths:
-        return f"; it has only other files, such as {store.show(paths[0])}"
+        return f"; it has only other files, such as {store.show(paths[0])}; if those are data, pass format="
     return "; check the path"
 
 

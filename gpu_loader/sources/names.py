@@ -22,11 +22,15 @@ def is_visible(folder: str) -> bool:
     return not folder.startswith(".") and (not folder.startswith("_") or "=" in folder)
 
 
+def is_named_parquet(name: str) -> bool:
+    return name.endswith(".parquet") or _PARQUET.search(name) is not None
+
+
 def kind_of(name: str, size: int) -> Literal["data", "other", "unsure"]:
     """Sort a file that was found in a directory. Only its first bytes can settle `unsure`."""
     if name.startswith((".", "_")):
         return "other"
-    if _PARQUET.search(name):
+    if is_named_parquet(name):
         return "data"
     if size == 0 or _OTHER.search(name):  # Hive leaves empty files for empty buckets.
         return "other"

@@ -179,12 +179,9 @@ def test_a_summary_file_is_not_data(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "given"), [("a.csv", "a.csv"), ("a.tsv", ""), ("it's.txt", "it's.txt")])
-def test_the_line_shown_for_a_csv_converts_it(tmp_path, name, given):
+def test_text_is_read_where_there_is_no_parquet(tmp_path, name, given):
     (tmp_path / name).write_text("id,x\n5,6\n".replace(",", "\t" if name == "a.tsv" else ","))
-    with pytest.raises(FileError, match="looks like CSV") as caught:
-        Catalog.scan(tmp_path / given)
-    subprocess.run([sys.executable, "-c", str(caught.value).splitlines()[-1].strip()], check=True)
-    assert values(tmp_path) == [5]
+    assert values(tmp_path / given) == [5]
 
 
 @pytest.mark.parametrize(

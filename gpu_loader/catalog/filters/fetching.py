@@ -23,7 +23,7 @@ class FilteringFetcher:
         self._data_set, self._groups = data_set, groups
         self._fetcher = open_fetcher(data_set.files, footers, {})
         self._selector = Selector(data_set, stages)
-        self._prefetch_filters = bool(stages) and isinstance(data_set.store, RemoteStore)
+        self._prefetch_filters = bool(stages) and isinstance(data_set.files.store, RemoteStore)
         self._with_filter_columns: WeakValueDictionary[tuple[int, int], ChunkRequest] = WeakValueDictionary()
 
     def request(

@@ -1,0 +1,73 @@
+"""A data set whose files, or frames, are read through the Parquet that they were converted to."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpu_loader.catalog.dataset import DataSet
+from gpu_loader.catalog.filters.counting import Progress
+from gpu_loader.catalog.inventory import Inventory, InventoryBuilder
+from gpu_loader.errors import FileError
+from gpu_loader.parquet.footer import read_footer
+from gpu_loader.sources.converting.converted import Converted, Recipe
+from gpu_loader.sources.discovery import Listing
+from gpu_loader.sources.hive import Partitioning
+from gpu_loader.storage.local import LocalStore
+from gpu_loader.storage.store import Store
+
+
+class ConvertedDataSet(DataSet):
+    """`store` and `listing` describe the sources, and `inventory` and `files` their Parquet."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        assert self.converted is not None
+        if (recipe := self.converted.recipe) is not None:  # Another host has a cache of its own.
+            return reopen_files, (self.store, self.listing, self.partitioning, recipe, self.inventory)
+        contents = [Path(path).read_bytes() for path in self.converted.paths]
+        return _reopen_frames, (contents, self.converted.values)
+
+
+def open_files(
+    store: Store, listing: Listing, partitioning: Partitioning, recipe: Recipe, progress: Progress | None
+) -> DataSet:
+    from gpu_loader.sources.converting.files import convert_files
+
+    return _data_set(store, listing, partitioning, convert_files(store, listing, recipe, progress))
+
+
+def reopen_files(
+    store: Store, listing: Listing, partitioning: Partitioning, recipe: Recipe, known: Inventory
+) -> DataSet:
+    """Like `open_files`, for files that must still have the rows that they had."""
+    data_set = open_files(store, listing, partitioning, recipe, None)
+    before = DataSet(store, listing, known, partitioning).file_rows
+    if (
+        not np.array_equal(data_set.inventory.group_rows, known.group_rows)
+        or (before != data_set.file_rows).any()
+    ):
+        file = int(np.argmax(before != data_set.file_rows))
+        raise FileError(
+            f"{data_set.files.show(file)} has changed since it was scanned: it had {before[file]:,} rows and "
+            f"has {data_set.file_rows[file]:,}; restore the file, or scan again"
+        )
+    return data_set
+
+
+def open_frames(converted: Converted) -> DataSet:
+    count = len(converted.paths)
+    listing = Listing("", tuple(f"frame {at}" for at in range(count)), np.zeros(count, np.int64), None)
+    return _data_set(LocalStore(), listing, Partitioning.of(False), converted)
+
+
+def _reopen_frames(contents: list[bytes], values: str) -> DataSet:
+    from gpu_loader.sources.converting.frames import frames_from_bytes
+
+    return open_frames(frames_from_bytes(contents, values))
+
+
+def _data_set(store: Store, listing: Listing, partitioning: Partitioning, converted: Converted) -> DataSet:
+    builder = InventoryBuilder()
+    for path, size in zip(converted.paths, converted.listing.sizes.tolist(), strict=True):
+        builder.add(read_footer(LocalStore(), path, size, 2**16), path)
+    return ConvertedDataSet(store, listing, builder.finish(), partitioning, converted=converted)

@@ -1,0 +1,1 @@
+"""Tables that are not Parquet, turned into Parquet before the catalog sees them."""

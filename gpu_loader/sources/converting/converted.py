@@ -1,0 +1,48 @@
+"""The Parquet files that stand for a data set of another format."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpu_loader.sources.converting.formats import TEXT_FORMATS
+from gpu_loader.sources.converting.options import Reading
+from gpu_loader.sources.discovery import Listing
+from gpu_loader.storage.options import StoreOptions
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that another process needs, beside the files, to convert them again."""
+
+    formats: Sequence[str]
+    reading: Reading
+    options: StoreOptions
+
+    @classmethod
+    def of(cls, saved: dict[str, Any], options: StoreOptions) -> "Recipe":
+        return cls(saved["formats"], Reading(**saved["reading"]), options)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"formats": self.formats, "reading": self.reading.as_json()}
+
+    @property
+    def has_text(self) -> bool:
+        return any(each in TEXT_FORMATS for each in self.formats)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Converted:
+    """One local Parquet file for each source file or frame."""
+
+    paths: tuple[str, ...]
+    keeper: object  # The files last as long as it does.
+    recipe: Recipe | None = None  # Of files.
+    values: str = ""  # Of frames: their digest.
+
+    @cached_property
+    def listing(self) -> Listing:
+        return Listing("", self.paths, np.array(list(map(os.path.getsize, self.paths)), np.int64), None)

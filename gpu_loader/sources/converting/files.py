@@ -1,0 +1,108 @@
+"""Convert a data set's files, each once, into a cache."""
+
+import posixpath
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from gpu_loader.errors import LoaderWarning
+from gpu_loader.sources.converting.cache import Cache, default_folder, entry_name
+from gpu_loader.sources.converting.columnar import convert_columnar
+from gpu_loader.sources.converting.converted import Converted, Recipe
+from gpu_loader.sources.converting.formats import TEXT_FORMATS
+from gpu_loader.sources.converting.source_file import SourceFile
+from gpu_loader.sources.converting.text.conversion import text_entries
+from gpu_loader.sources.discovery import Listing
+from gpu_loader.storage.store import Store
+from gpu_loader.world import World
+
+Progress = Callable[[str, int, int], None]
+
+_LARGE_BYTES = 2**30
+_QUIET_SECONDS = 2
+
+
+def convert_files(store: Store, listing: Listing, recipe: Recipe, progress: Progress | None) -> Converted:
+    """Without a `progress`, a conversion that takes a while draws a bar."""
+    cache, limit = Cache(default_folder(recipe.options.cache_dir)), recipe.options.cache_bytes
+    with _bar() as bar:
+        paths = convert_into(cache, store, listing, recipe, _advising(progress or bar))
+    if cache.has_grown and (held := cache.keep_only(paths, limit)) > limit:
+        warnings.warn(
+            f"the converted files in use take {held:,} bytes in {cache.folder}, past cache_bytes={limit:,}, "
+            "so a later conversion will remove them; raise it in Catalog.scan, or run `gpu-loader convert`",
+            LoaderWarning,
+            stacklevel=2,
+        )
+    return Converted(tuple(map(str, paths)), cache, recipe)
+
+
+def convert_into(
+    cache: Cache, store: Store, listing: Listing, recipe: Recipe, progress: Progress
+) -> list[Path]:
+    """Each file's Parquet in the cache. Progress is counted in bytes of the sources."""
+    sizes, sources, start = listing.sizes.tolist(), [], 0
+    total = sum(sizes)
+    for name, size, format in zip(listing.names, sizes, recipe.formats, strict=True):
+        report = partial(_report, progress, start, size, total)
+        sources.append(SourceFile(store, posixpath.join(listing.root, name), size, format, cache, report))
+        start += size
+    list(store.map(lambda source: source.version, sources))
+    texts = [source for source in sources if source.format in TEXT_FORMATS]
+    entries = dict(zip(texts, text_entries(texts, recipe.reading, cache), strict=True)) if texts else {}
+    for source in sources:
+        if source not in entries:
+            name = entry_name(".parquet", source.version, pa.__version__)
+            entries[source] = name, partial(convert_columnar, source)
+    paths = cache.get_all([entries[source] for source in sources])
+    if cache.has_grown:
+        progress("converting", total, total)
+    return paths
+
+
+def _report(progress: Progress, start: int, size: int, total: int, share: float) -> None:
+    progress("converting", start + int(size * min(max(share, 0), 1)), total)
+
+
+def _advising(progress: Progress) -> Progress:
+    """Say once, as the work starts, if every node is about to do it."""
+    started = False
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal started
+        if not started and total > _LARGE_BYTES:
+            world = World.detect()
+            if world.size > world.local_size and world.local_rank == 0:
+                warnings.warn(
+                    f"each node that has a cache of its own converts these {total / 2**30:.1f} GiB again; "
+                    "run `gpu-loader convert SOURCE DESTINATION` once, and train from the destination",
+                    LoaderWarning,
+                    stacklevel=2,
+                )
+        started = True
+        progress(stage, done, total)
+
+    return report
+
+
+@contextmanager
+def _bar() -> Iterator[Progress]:
+    bars = []
+
+    def draw(stage: str, done: int, total: int) -> None:
+        if not bars:
+            from tqdm import tqdm
+
+            style = {"unit": "B", "unit_scale": True, "delay": _QUIET_SECONDS, "mininterval": _QUIET_SECONDS}
+            bars.append(tqdm(desc=stage, total=total, **style))  # type: ignore[call-overload]
+        bars[0].update(done - bars[0].n)
+
+    try:
+        yield draw
+    finally:
+        for bar in bars:
+            bar.close()

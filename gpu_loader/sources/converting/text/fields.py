@@ -1,0 +1,108 @@
+"""A text file's rows, as columns whose every value is still a string."""
+
+import csv
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_loader.errors import ColumnError, FileError
+from gpu_loader.sources.converting.options import Reading
+from gpu_loader.sources.converting.source_file import SourceFile
+from gpu_loader.sources.converting.text.dialect import FIELDS, find_dialect
+from gpu_loader.sources.converting.text.stream import Undecodable, query
+
+Structure = Any
+"""Of JSON values, as DuckDB gives it: a dict for objects, a list of one for arrays, or a type's name."""
+
+
+@dataclass(frozen=True)
+class Fields:
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
+    header_line: int = 1
+    quoted: set[str] = field(default_factory=set)
+    """The leaves that JSON marks as strings, which are never numbers."""
+
+
+def delimited_fields(source: SourceFile, reading: Reading) -> Fields:
+    dialect = find_dialect(source, reading)
+    names = dialect.names
+    if repeated := [name for at, name in enumerate(names) if name in names[:at]]:
+        raise ColumnError(
+            f"{source.shown}, line {dialect.skip + 1}, has two columns named {repeated[0]!r}; rename one, or "
+            "pass csv={'names': [...], 'header': ...} (--names)"
+        )
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        rows = query(source, reading.encoding, FIELDS.format(strict="true"), *dialect.arguments())
+        try:
+            with closing(rows):
+                for batch in rows:
+                    yield _without_empty_rows(batch).rename_columns(names)
+        except Undecodable as error:
+            before = error.before.replace(dialect.sep, "\t")
+            at = min(len(next(csv.reader([before], delimiter="\t")) or [""]), len(names)) - 1
+            raise Undecodable(source.shown, reading.encoding, error.line, before, names[at]) from None
+
+    return Fields(pa.schema([(name, pa.string()) for name in names]), batches(), dialect.skip + 1)
+
+
+def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A spreadsheet saves an empty row as a line of separators."""
+    if not all(column.null_count for column in batch.columns):
+        return batch
+    return batch.filter(reduce(pc.or_, (column.is_valid() for column in batch.columns)))
+
+
+def json_structure(source: SourceFile, reading: Reading) -> Structure:
+    sql = "SELECT json_group_structure(json) FROM read_json_objects(?, format = 'auto', compression = 'none')"
+    (batch,) = query(source, reading.encoding, sql)
+    structure = json.loads(batch[0][0].as_py() or "{}")
+    if not isinstance(structure, dict):
+        raise FileError(f"{source.shown} is not a table; JSON Lines has one object on each line")
+    return structure
+
+
+def joined(one: Structure, other: Structure) -> Structure:
+    """The structure that holds both."""
+    if "NULL" in (one, other):
+        return other if one == "NULL" else one
+    if isinstance(one, dict) and isinstance(other, dict):
+        return {key: joined(one.get(key, "NULL"), other.get(key, "NULL")) for key in one | other}
+    if isinstance(one, list) and isinstance(other, list):
+        return [joined(one[0], other[0])]
+    return one if one == other else "JSON"
+
+
+def json_fields(source: SourceFile, reading: Reading, structure: dict[str, Structure]) -> Fields:
+    import duckdb
+
+    quoted = set()
+
+    def types_of(part: Structure, leaf: str) -> tuple[Any, pa.DataType]:
+        if isinstance(part, dict) and part:
+            members = {key: types_of(each, f"{leaf}.{key}") for key, each in part.items()}
+            return (
+                duckdb.struct_type({key: each[0] for key, each in members.items()}),
+                pa.struct({key: each[1] for key, each in members.items()}),
+            )
+        if isinstance(part, list):
+            theirs, ours = types_of(part[0], leaf)
+            return duckdb.list_type(theirs), pa.list_(ours)
+        if part == "VARCHAR":
+            quoted.add(leaf)
+        return duckdb.sqltype("VARCHAR"), pa.string()
+
+    if not structure:
+        raise FileError(f"{source.shown} has no keys; JSON Lines has one object on each line")
+    columns = {name: types_of(part, name) for name, part in structure.items()}
+    sql = """SELECT * FROM read_json(?, columns = ?, records = true, format = 'auto', compression = 'none',
+        hive_partitioning = false)"""
+    batches = query(source, reading.encoding, sql, {name: str(each[0]) for name, each in columns.items()})
+    return Fields(pa.schema({name: each[1] for name, each in columns.items()}), batches, quoted=quoted)

@@ -1,0 +1,136 @@
+"""A text file as DuckDB gets it: unpacked, in UTF-8, with one kind of line end, through a pipe.
+
+Left to open the file, DuckDB takes a zstd stream that is cut short for a whole one, checks no gzip's CRC, and
+reads a name as a pattern.
+"""
+
+import contextlib
+import fcntl
+import io
+import os
+import re
+from collections.abc import Iterator
+from importlib import metadata
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_loader.errors import ArgumentError, FileError, LoaderError
+from gpu_loader.sources.converting.formats import compression_of
+from gpu_loader.sources.converting.source_file import SourceFile
+from gpu_loader.threads import ThreadPool
+
+_BLOCK = 2**18
+_BATCH_ROWS = 2**15
+
+
+class Undecodable(FileError):
+    """A line with bytes that the encoding does not have. `before` is the line up to the first of them."""
+
+    def __init__(self, shown: str, encoding: str, line: int, before: str, column: str | None = None) -> None:
+        where = "" if column is None else f", column {column!r}"
+        super().__init__(
+            f"{shown}, line {line}{where}, has bytes that are not {encoding.upper()}; give its encoding, "
+            "as in csv={'encoding': 'cp1252'} or 'utf-16' (--encoding), or if it is not text, its format="
+        )
+        self.line, self.before = line, before
+
+
+def duckdb_version() -> str:
+    try:
+        return metadata.version("duckdb")
+    except metadata.PackageNotFoundError:
+        raise ArgumentError(
+            "this needs DuckDB, which is not installed; pip install 'gpu-loader[text]', or pip install duckdb"
+        ) from None
+
+
+def connect(**settings: Any) -> Any:
+    """A database of our own, which fetches no extension and writes nothing to the working directory."""
+    duckdb_version()
+    import duckdb
+
+    closed = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+    database = duckdb.connect(config=closed | settings)
+    database.execute("SET enable_progress_bar = false")
+    return database
+
+
+def blocks(source: SourceFile, encoding: str, errors: str = "strict") -> Iterator[tuple[str, float]]:
+    """The file's text, each block with the share of the file that has been read."""
+    lines, codec = 0, "utf-8-sig" if encoding == "utf-8" else encoding
+    try:
+        with pa.OSFile(os.fsencode(source.local_path())) as file:
+            packing = compression_of(source.path)
+            stream = pa.CompressedInputStream(file, packing) if packing else file
+            with io.TextIOWrapper(stream, codec, errors) as text:
+                while block := text.read(_BLOCK):
+                    lines += block.count("\n")
+                    yield block, file.tell() / max(source.size, 1)
+    except UnicodeError:
+        raise _undecodable(source, encoding, errors) from None
+    except (OSError, pa.ArrowException) as error:
+        raise FileError(
+            f"cannot read {source.shown} past line {lines + 1:,}: it is cut short or damaged ({error}); "
+            "copy or download it again"
+        ) from None
+
+
+def _undecodable(source: SourceFile, encoding: str, errors: str) -> FileError:
+    line, before = 1, ""
+    for block, _ in blocks(source, encoding, "replace") if errors == "strict" else ():
+        good, bad, _ = block.partition("\ufffd")
+        line, before = line + good.count("\n"), (before + good).rpartition("\n")[2]
+        if bad:
+            break
+    return Undecodable(source.shown, encoding, line, before)
+
+
+def query(source: SourceFile, encoding: str, sql: str, *arguments: Any) -> Iterator[pa.RecordBatch]:
+    """The result of `sql`, whose first argument is the text's path."""
+    database, pool = connect(), ThreadPool(1, "gpu_loader-text")
+    import duckdb
+
+    out, into = os.pipe()
+    with contextlib.suppress(OSError, AttributeError):
+        fcntl.fcntl(into, fcntl.F_SETPIPE_SZ, 2**20)
+    share = 0.0
+
+    def feed() -> None:
+        nonlocal share
+        with contextlib.suppress(BrokenPipeError), open(into, "wb") as pipe:
+            for block, read in blocks(source, encoding):
+                pipe.write(block.encode())
+                share = read
+
+    feeding = pool.submit(feed)
+    try:
+        with database.sql(sql, params=[f"/dev/fd/{out}", *arguments]).to_arrow_reader(_BATCH_ROWS) as batches:
+            for batch in batches:
+                source.report(share)
+                yield batch
+        feeding.result()
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        if isinstance(feeding.error, LoaderError):  # DuckDB has only seen the text break off.
+            raise feeding.error from None
+        raise refusal(source.shown, error) from None
+    finally:
+        database.close()
+        os.close(out)
+
+
+def refusal(shown: str, error: Exception) -> FileError:
+    """DuckDB's complaint, without its advice, which is about options that skip rows."""
+    text = re.split(r"\n+\s*(?:Possible|Try |The search|LINE )", re.sub(r"/dev/fd/\d+", shown, str(error)))[0]
+    line = re.search(r"(?:CSV Error on Line:|in line) (\d+)", text)
+    where = f"{shown}, line {line[1]}," if line else shown
+    if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text):
+        how = "more" if int(counts[2]) > int(counts[1]) else "fewer"
+        return FileError(
+            f"{where} has {how} fields than the {counts[1]} that are expected; mend the line, or pass "
+            "csv={'sep': ...} for another separator (--sep), or csv={'skip': ...} for titles (--skip)"
+        )
+    cause = text.strip().splitlines()[-1].removeprefix("Invalid Input Error: ")
+    return FileError(
+        f"{where} cannot be read ({cause[:300].strip('. ')}); mend the file, or pass its format="
+    )

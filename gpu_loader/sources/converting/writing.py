@@ -1,0 +1,79 @@
+"""From batches of any size to a Parquet file whose row groups do not depend on them."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gpu_loader.errors import ColumnError
+
+
+def group_rows(columns: int) -> int:
+    """The rows of a row group. They decide the order of an epoch, so they can never change."""
+    return max(1024, min(2**17, 2**23 // max(columns, 1)))
+
+
+def row_groups(batches: Iterable[pa.RecordBatch | pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The same rows, `rows` at a time."""
+    waiting: list[pa.Table] = []
+    count = 0
+    for batch in batches:
+        waiting.append(pa.table(batch))
+        count += batch.num_rows
+        if count >= rows:
+            table, whole = pa.concat_tables(waiting), count - count % rows
+            yield from (table.slice(start, rows) for start in range(0, whole, rows))
+            waiting, count = [table.slice(whole)], count - whole
+    if count:
+        yield pa.concat_tables(waiting)
+
+
+def storable(schema: pa.Schema, shown: str) -> pa.Schema:
+    """The schema without the wrappings that differ between libraries, and without their notes."""
+    if not schema.names:
+        raise ColumnError(f"{shown} has no columns")
+    if repeated := [name for name in schema.names if schema.get_field_index(name) < 0]:
+        raise ColumnError(f"{shown} has two columns named {repeated[0]!r}; rename one")
+    return pa.schema([(field.name, _storable_type(field.type)) for field in schema])
+
+
+def _storable_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _storable_type(kind.value_type)
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_storable_type(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        if (inner := _storable_type(kind.value_type)) == kind.value_type:
+            return kind
+        return pa.list_(inner, kind.list_size) if pa.types.is_fixed_size_list(kind) else pa.large_list(inner)
+    return kind
+
+
+def as_stored(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """`table` with the types of a `storable` schema."""
+    columns = []
+    for column, kind in zip(table.columns, schema.types, strict=True):
+        if pa.types.is_dictionary(column.type):  # Arrow cannot take values from a dictionary of views.
+            column = column.cast(pa.dictionary(column.type.index_type, kind))
+        columns.append(column if column.type == kind else column.cast(kind))
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def write_parquet(
+    path: str | os.PathLike[str], schema: pa.Schema, batches: Iterable[pa.RecordBatch | pa.Table], shown: str
+) -> None:
+    """Write the batches, which have this schema, with dictionaries and snappy, which load fastest."""
+    stored = storable(schema, shown)
+    try:
+        with pa.OSFile(os.fsencode(path), "wb") as sink, pq.ParquetWriter(sink, stored) as writer:
+            for table in row_groups(batches, group_rows(len(stored))):
+                writer.write_table(as_stored(table, stored), row_group_size=table.num_rows)
+    except pa.ArrowNotImplementedError as error:
+        raise ColumnError(
+            f"{shown} has a column that Parquet cannot hold ({error}); leave that column out"
+        ) from None
