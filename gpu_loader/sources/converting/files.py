@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -91,7 +92,7 @@ def _advising(progress: Progress) -> Progress:
 
 @contextmanager
 def _bar() -> Iterator[Progress]:
-    bars = []
+    bars: list[Any] = []
 
     def draw(stage: str, done: int, total: int) -> None:
         if not bars:

@@ -5,7 +5,6 @@ out otherwise is read a second time.
 """
 
 import json
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -66,7 +65,7 @@ class _Conversion:
             for each in sources
             if each.format == "jsonl"
         ]
-        self._structure = reduce(
+        self._structure: dict[str, Any] = reduce(
             joined, (json.loads(path.read_bytes()) for path in cache.get_all(entries)), {}
         )
         self._setting = entry_name("", self._setting, json.dumps(self._structure))
@@ -160,11 +159,6 @@ def _settle_types(sources: Sequence[SourceFile], surveys: list[Survey], reading:
             example = {name: [*found[1], "string"][0]}
         elif word := stray_word(forms):
             _object_to_word(name, word, _holder(sources, by_file, "word", "not finite"))
-        elif len(surveys[0]["names"]) == 1 and re.search(r"\d(::|\s+-?\d)", forms.get("text", "")):
-            message = (
-                f"{sources[0].shown} is read as one column of text; if it has more, pass csv={{'sep': ...}}"
-            )
-            warnings.warn(message, LoaderWarning, stacklevel=2)
     if doubts:
         rest = f"\n{len(doubts) - _DOUBTS_SHOWN} more columns are like these" * (len(doubts) > _DOUBTS_SHOWN)
         raise ColumnError(

@@ -1,4 +1,4 @@
-"""The dialect that DuckDB finds at the start of a delimited file, unless it would lose rows."""
+"""The dialect that DuckDB finds at the start of a delimited file. One that would lose rows is refused."""
 
 import contextlib
 import re
@@ -13,7 +13,12 @@ from gpu_loader.sources.converting.source_file import SourceFile
 from gpu_loader.sources.converting.text.forms import MARKERS, is_value
 from gpu_loader.sources.converting.text.stream import Undecodable, blocks, connect, refusal
 
-_SAMPLE_LINES, _LONGEST_SAMPLE = 20, 2**23
+_MOST_TITLES, _LONGEST_SAMPLE = 20, 2**23
+_LIMITS = "comment = '', buffer_size = 4194304, max_line_size = 2097152"
+
+FIELDS = f"""SELECT * FROM read_csv(?, auto_detect = false, delim = ?, quote = ?, escape = ?, skip = ?,
+    header = ?, columns = ?, new_line = '\\n', allow_quoted_nulls = false, compression = 'none',
+    hive_partitioning = false, {_LIMITS}, strict_mode = {{strict}})"""
 
 
 @dataclass(frozen=True)
@@ -32,12 +37,6 @@ class Dialect:
         return [self.sep, self.quote, self.escape, self.skip, self.header, columns]
 
 
-FIELDS = """SELECT * FROM read_csv(?, auto_detect = false, delim = ?, quote = ?, escape = ?, skip = ?,
-    header = ?, columns = ?, comment = '', new_line = '\\n', allow_quoted_nulls = false,
-    compression = 'none', hive_partitioning = false, buffer_size = 4194304, max_line_size = 2097152,
-    strict_mode = {strict})"""
-
-
 def find_dialect(source: SourceFile, reading: Reading) -> Dialect:
     sample, database = _sample(source, reading.encoding), connect(threads=1)
     import duckdb
@@ -46,9 +45,17 @@ def find_dialect(source: SourceFile, reading: Reading) -> Dialect:
         file.write(sample.encode())
         file.flush()
         try:
-            return _Sample(database, path_of(file), sample, reading).dialect(source.shown)
+            found = _sniff(database, path_of(file), reading)
+            if len(found.quote) != 1:  # Quotes may still come, but between tabs they are often plain text.
+                quote = "" if found.sep not in ",;" and '"' in sample else '"'
+                found = replace(found, quote=quote, escape=quote)
+            first = _first_row(database, path_of(file), found)
         except duckdb.Error as error:
             raise refusal(source.shown, error) from None
+    _refuse_misread_top(source.shown, found, sample.split("\n"), reading)
+    _refuse_doubtful_header(source.shown, found, first, reading)
+    own = [name if found.header and name else f"column{at}" for at, name in enumerate(first)]
+    return replace(found, names=reading.names or own)
 
 
 def _sample(source: SourceFile, encoding: str) -> str:
@@ -56,7 +63,7 @@ def _sample(source: SourceFile, encoding: str) -> str:
     sample = ""
     with contextlib.closing(blocks(source, encoding, "replace")) as text:
         for block, _ in text:
-            if sample.count("\n") >= _SAMPLE_LINES or len(sample) > _LONGEST_SAMPLE:
+            if sample.count("\n") > _MOST_TITLES or len(sample) > _LONGEST_SAMPLE:
                 sample = sample[: sample.rfind("\n") + 1] or sample
                 break
             sample += block
@@ -67,106 +74,84 @@ def _sample(source: SourceFile, encoding: str) -> str:
     return sample
 
 
-class _Sample:
-    def __init__(self, database: Any, path: str, text: str, reading: Reading) -> None:
-        self._database, self._path, self._text, self._reading = database, path, text, reading
-        self._lines = text.split("\n")
+def _sniff(database: Any, path: str, reading: Reading) -> Dialect:
+    import duckdb
 
-    def dialect(self, shown: str) -> Dialect:
-        reading = self._reading
-        found = self._below_titles() if reading.skip is None else self._sniff(reading.skip)
-        first = self._first_row(found)
-        header = self._has_header(found, first)
-        while header and len(first) > 1 and not first[-1] and self._all_end_with(found):
-            first.pop()  # Each line ends with a separator.
-        if reading.names and len(reading.names) != len(first):
-            raise FileError(
-                f"{shown}, line {found.skip + 1}, has {len(first)} fields parted by {found.sep!r}, and "
-                f"csv= has {len(reading.names)} names; name every column, or give the 'sep' (--sep)"
-            )
-        own = [name if header and name else f"column{at}" for at, name in enumerate(first)]
-        return replace(found, header=header, names=reading.names or own)
+    options = {"delim": reading.sep, "skip": reading.skip, "header": reading.header}
+    given = {name: value for name, value in options.items() if value is not None}
 
-    def _all_end_with(self, found: Dialect) -> bool:
-        return all(line.endswith(found.sep) for line in self._lines[found.skip :] if line)
-
-    def _below_titles(self) -> Dialect:
-        """DuckDB passes over any rows that do not fit those below them. Only titles above a header may go."""
-        import duckdb
-
-        blank = len(list(takewhile(lambda line: not line.strip(), self._lines)))
-        strict = None
-        with contextlib.suppress(duckdb.InvalidInputException):
-            strict = self._sniff_once(None, lenient=False)
-        if strict and len(strict.names) > 1:
-            passed = sum(not _is_title(line, strict) for line in self._lines[: strict.skip])
-            if strict.skip == blank == self._titles(strict):
-                return strict
-            # A title may hold a separator. Names above numbers show that it was not the header.
-            is_sure = 0 < passed <= 2 and strict.skip <= _SAMPLE_LINES and any(strict.typed)
-            if is_sure and self._has_header(strict, self._first_row(strict)):
-                return strict
-        plain = self._sniff(blank)
-        lower = self._sniff_once(min(_SAMPLE_LINES, len(self._lines) // 2), lenient=True)
-        for guess in filter(None, (strict, plain, lower)):
-            if len(guess.names) > 1 and (titles := self._titles(guess)) > blank:
-                below = self._sniff(titles)
-                if len(below.names) > 1 and self._has_header(below, self._first_row(below)):
-                    return below
-        return plain
-
-    def _titles(self, found: Dialect) -> int:
-        top = self._lines[: _SAMPLE_LINES + 1]
-        count = len(list(takewhile(lambda line: _is_title(line, found), top)))
-        return count if count < len(top) else 0
-
-    def _sniff(self, skip: int) -> Dialect:
-        """One bad row makes DuckDB take whole lines for fields. The row is refused later, with its line."""
-        import duckdb
-
-        with contextlib.suppress(duckdb.InvalidInputException):
-            if len((found := self._sniff_once(skip, lenient=False)).names) > 1:
-                return found
-        return self._sniff_once(skip, lenient=True)
-
-    def _sniff_once(self, skip: int | None, lenient: bool) -> Dialect:
-        given = {"delim": self._reading.sep, "skip": skip, "nullstr": ["", *MARKERS, *self._reading.nulls]}
-        given = {name: value for name, value in given.items() if value is not None} | {
-            "ignore_errors": lenient
-        }
-        sep, quote, escape, skipped, header, columns = self._database.execute(
-            "SELECT Delimiter, Quote, Escape, SkipRows, HasHeader, Columns FROM sniff_csv(?, comment = '', "
-            "buffer_size = 4194304, max_line_size = 2097152, "
-            f"{', '.join(f'{name} = ?' for name in given)})",
-            [self._path, *given.values()],
+    def sniff(ignore_errors: bool) -> Dialect:
+        sep, quote, escape, skip, header, columns = database.execute(
+            f"SELECT Delimiter, Quote, Escape, SkipRows, HasHeader, Columns FROM sniff_csv(?, {_LIMITS}, "
+            f"nullstr = ?, ignore_errors = ?{''.join(f', {name} = ?' for name in given)})",
+            [path, ["", *MARKERS, *reading.nulls], ignore_errors, *given.values()],
         ).fetchone()
-        if len(quote) != 1:  # Quotes may still come, but between tabs they are often part of the text.
-            quote = "" if sep not in ",;" and '"' in self._text else '"'
         names, typed = [each["name"] for each in columns], [each["type"] != "VARCHAR" for each in columns]
-        escape = escape if len(escape) == 1 else quote
-        return Dialect(sep, quote, escape, skipped if skip is None else skip, header, names, typed)
+        return Dialect(sep, quote, escape if len(escape) == 1 else quote, skip, header, names, typed)
 
-    def _first_row(self, found: Dialect) -> list[str]:
-        sql = FIELDS.format(strict="false, null_padding = true, parallel = false") + " LIMIT 1"
-        row = self._database.execute(sql, [self._path, *replace(found, header=False).arguments()]).fetchone()
-        return [(field or "").strip() for field in row or [""] * len(found.names)]
-
-    def _has_header(self, found: Dialect, first: list[str]) -> bool:
-        """DuckDB takes any first row that is unlike the rest for a header, and any above plain text."""
-        names = self._reading.names
-        if self._reading.header is not None:
-            return self._reading.header
-        if names and [name.lower() for name in names] == [field.lower() for field in first]:
-            return True
-        above_values = [field for field, typed in zip(first, found.typed, strict=True) if typed]
-        if above_values:
-            blanks = ("", *MARKERS, *self._reading.nulls)
-            return not all(field in blanks or is_value(field) for field in above_values)
-        return not names and found.header and not any(map(is_value, first))
+    with contextlib.suppress(duckdb.InvalidInputException):
+        if len((found := sniff(False)).names) > 1:
+            return found
+    # One bad row makes DuckDB take whole lines for fields. This way the reading stops at that row's line.
+    return sniff(True)
 
 
-def _is_title(line: str, found: Dialect) -> bool:
-    """Whether a line fills fewer than half of the columns. A spreadsheet pads its titles with separators."""
+def _first_row(database: Any, path: str, found: Dialect) -> list[str]:
+    """As it is written: DuckDB renames columns that are repeated, or that differ only in case."""
+    sql = FIELDS.format(strict="false, null_padding = true, parallel = false") + " LIMIT 1"
+    row = database.execute(sql, [path, *replace(found, header=False).arguments()]).fetchone()
+    return [(field or "").strip() for field in row or [""] * len(found.names)]
+
+
+def _refuse_misread_top(shown: str, found: Dialect, lines: list[str], reading: Reading) -> None:
+    """DuckDB passes over any rows that differ from those below them, and takes a padded title for names."""
+    if len(found.names) == 1:
+        rows = [line for line in lines if line.strip() and not line.startswith(found.quote or "\n")]
+        parted = sum(bool(re.search(r"[,;|\t]|::|\d +-?\d+\.?\d*( |$)", line)) for line in rows)
+        if reading.sep is None and 2 * parted > len(rows) > 1:
+            raise FileError(
+                f"{shown} reads as one column, and seems to have more; give its separator, as in "
+                "csv={'sep': '::'} (--sep), or the lines above its header with 'skip' (--skip)"
+            )
+    if reading.skip is not None:
+        return
+    if passed := [line for line in lines[: found.skip] if line.strip()]:
+        is_plain = any(found.typed) or not any(found.sep in line for line in passed)
+        if not (found.header and is_plain and len(passed) <= _MOST_TITLES):
+            raise FileError(
+                f"{shown}, line {found.skip + 1}, has {len(found.names)} fields, unlike the lines above it; "
+                f"mend the file, or if those are titles, pass csv={{'skip': {found.skip}}} (--skip)"
+            )
+    top = lines[found.skip :][: _MOST_TITLES + 1]
+    sparse = len(list(takewhile(lambda line: _is_sparse(line, found), top)))
+    if found.header and len(found.names) > 1 and 0 < sparse < len(top):
+        raise FileError(
+            f"{shown}, line {found.skip + 1}, names few of the columns; if it is a title, pass "
+            f"csv={{'skip': {found.skip + sparse}}} (--skip), and if it is the header, {found.skip}"
+        )
+
+
+def _is_sparse(line: str, found: Dialect) -> bool:
     filled = [bool(field.strip(' "')) for field in re.sub(r'"[^"]+"', "x", line).split(found.sep)]
     is_after_index = filled == [False, True]  # pandas leaves the name of its index empty.
     return sum(filled) + is_after_index < max(2, len(found.names) / 2)
+
+
+def _refuse_doubtful_header(shown: str, found: Dialect, first: list[str], reading: Reading) -> None:
+    """DuckDB takes any first row that is unlike the rest for a header, and any that is above plain text."""
+    names, where = reading.names, f"{shown}, line {found.skip + 1},"
+    if names and len(names) != len(first):
+        raise FileError(
+            f"{where} has {len(first)} fields parted by {found.sep!r}, and csv= has {len(names)} names; "
+            "name every column, or give the 'sep' (--sep)"
+        )
+    if not found.header or reading.header or [*map(str.lower, names or ())] == [*map(str.lower, first)]:
+        return
+    blanks = ("", *MARKERS, *reading.nulls)
+    above = [field for field, typed in zip(first, found.typed, strict=True) if typed and field not in blanks]
+    has_name, has_value = not all(map(is_value, above)), any(map(is_value, first))
+    if (has_value or not has_name) if names else (has_value and not has_name):
+        raise FileError(
+            f"{where} may be a header or a row; say which with csv={{'header': True}} or False "
+            "(--header or --no-header)"
+        )

@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import reduce
@@ -24,7 +24,7 @@ Structure = Any
 @dataclass(frozen=True)
 class Fields:
     schema: pa.Schema
-    batches: Iterator[pa.RecordBatch]
+    batches: Generator[pa.RecordBatch]
     header_line: int = 1
     quoted: set[str] = field(default_factory=set)
     """The leaves that JSON marks as strings, which are never numbers."""
@@ -39,11 +39,13 @@ def delimited_fields(source: SourceFile, reading: Reading) -> Fields:
             "pass csv={'names': [...], 'header': ...} (--names)"
         )
 
-    def batches() -> Iterator[pa.RecordBatch]:
+    def batches() -> Generator[pa.RecordBatch]:
         rows = query(source, reading.encoding, FIELDS.format(strict="true"), *dialect.arguments())
         try:
             with closing(rows):
                 for batch in rows:
+                    if dialect.quote == "'":
+                        _refuse_joined_lines(source.shown, batch)
                     yield _without_empty_rows(batch).rename_columns(names)
         except Undecodable as error:
             before = error.before.replace(dialect.sep, "\t")
@@ -51,6 +53,17 @@ def delimited_fields(source: SourceFile, reading: Reading) -> Fields:
             raise Undecodable(source.shown, reading.encoding, error.line, before, names[at]) from None
 
     return Fields(pa.schema([(name, pa.string()) for name in names]), batches(), dialect.skip + 1)
+
+
+def _refuse_joined_lines(shown: str, batch: pa.RecordBatch) -> None:
+    """DuckDB may take two apostrophes for quotes, and the rows between them for one field."""
+    for column in batch.columns:
+        if len(joined := column.filter(pc.match_substring(column, "\n"))):
+            start = "'" + joined[0].as_py().partition("\n")[0][:60]
+            raise FileError(
+                f"{shown} has an apostrophe that reads as a quote round several lines, at {start!r}; "
+                "put that field in double quotes"
+            )
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

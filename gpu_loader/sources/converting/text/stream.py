@@ -9,7 +9,7 @@ import fcntl
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from importlib import metadata
 from typing import Any
 
@@ -50,13 +50,17 @@ def connect(**settings: Any) -> Any:
     duckdb_version()
     import duckdb
 
-    closed = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+    closed: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": "",
+    }
     database = duckdb.connect(config=closed | settings)
     database.execute("SET enable_progress_bar = false")
     return database
 
 
-def blocks(source: SourceFile, encoding: str, errors: str = "strict") -> Iterator[tuple[str, float]]:
+def blocks(source: SourceFile, encoding: str, errors: str = "strict") -> Generator[tuple[str, float]]:
     """The file's text, each block with the share of the file that has been read."""
     lines, codec = 0, "utf-8-sig" if encoding == "utf-8" else encoding
     try:
@@ -86,7 +90,7 @@ def _undecodable(source: SourceFile, encoding: str, errors: str) -> FileError:
     return Undecodable(source.shown, encoding, line, before)
 
 
-def query(source: SourceFile, encoding: str, sql: str, *arguments: Any) -> Iterator[pa.RecordBatch]:
+def query(source: SourceFile, encoding: str, sql: str, *arguments: Any) -> Generator[pa.RecordBatch]:
     """The result of `sql`, whose first argument is the text's path."""
     database, pool = connect(), ThreadPool(1, "gpu_loader-text")
     import duckdb
