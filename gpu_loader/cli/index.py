@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from gpu_loader.catalog import Catalog
+from gpu_loader.cli.source_flags import add_source_flags, source_options
 from gpu_loader.cli.terminal import progress_bars
 from gpu_loader.storage.options import StoreOptions
 
@@ -21,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--connections", type=int, default=defaults.connections, help="requests at a time")
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    add_source_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,6 +34,7 @@ def run(args: argparse.Namespace) -> int:
             timeout=args.timeout,
             retries=args.retries,
             connections=args.connections,
+            **source_options(args),
         )
     saved = catalog.save(args.output)
     print(f"{len(catalog.names):,} files, {len(catalog.groups):,} row groups, {catalog.num_rows:,} rows")

@@ -24,6 +24,7 @@ from gpu_loader.cli.bench.suite import Report, measure
 from gpu_loader.cli.bench.survey import BUFFER, EPOCHS, ShapeResult, measure_shape
 from gpu_loader.cli.bench.tables import DEFAULT_ROWS, table_files
 from gpu_loader.cli.bench.workload import Workload
+from gpu_loader.cli.source_flags import add_source_flags, open_catalog
 from gpu_loader.cli.terminal import table
 from gpu_loader.errors import ArgumentError
 from gpu_loader.pipeline.engine_choice import ENGINES
@@ -62,6 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--engine", choices=ENGINES, default="auto")
     add("--repeats", type=int, default=3, help="timed rounds, of which the median is shown (default: 3)")
     add("--json", action="store_true", help="print one JSON document instead of tables")
+    add_source_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -135,7 +137,8 @@ def _reports(args: argparse.Namespace, folder: Path) -> Iterator[Report]:
         engine=args.engine,
     )
     if args.path:
-        own = workload(_first_files(args.path, args.rows or _USER_ROWS), columns=args.columns)
+        catalog = open_catalog(args.path, args)  # It keeps converted files in the cache.
+        own = workload(_first_files(catalog, args.rows or _USER_ROWS), columns=args.columns)
         own.loader()  # Bad arguments are refused before the long part.
         yield measure(args.path, own, table_files(folder, "raw", _WARM_UP_ROWS), args.repeats)
         return
@@ -146,12 +149,12 @@ def _reports(args: argparse.Namespace, folder: Path) -> Iterator[Report]:
         yield measure(kind, generated, warm_up, args.repeats, variants=args.full and kind == "flat")
 
 
-def _first_files(path: str, rows: int) -> list[str]:
-    catalog = Catalog.scan(path)
+def _first_files(catalog: Catalog, rows: int) -> list[str]:
+    files = list(map(catalog.parquet_path, range(len(catalog.files))))
     last = int(np.cumsum(catalog.groups.rows).searchsorted(rows))
     if last >= len(catalog.groups.rows):
-        return list(catalog.files)
-    files = list(catalog.files)[: catalog.groups.file[last] + 1]
+        return files
+    files = files[: catalog.groups.file[last] + 1]
     print(
         f"Measuring the first {len(files)} of {len(catalog.files)} files; --rows chooses more",
         file=sys.stderr,

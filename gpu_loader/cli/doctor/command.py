@@ -4,10 +4,10 @@ import argparse
 import json
 import math
 
-from gpu_loader.catalog import Catalog
 from gpu_loader.cli.doctor.examination import Finding, examine
 from gpu_loader.cli.doctor.ranks import Rank, gather_ranks, placement_warnings
 from gpu_loader.cli.doctor.versions import versions
+from gpu_loader.cli.source_flags import add_source_flags, open_catalog
 from gpu_loader.errors import ArgumentError
 from gpu_loader.integrations.distributed import init_distributed
 from gpu_loader.world import World, environment
@@ -16,10 +16,11 @@ from gpu_loader.world.devices import resolve_device
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", nargs="?", help="also compare and time the engines on these Parquet files")
+    parser.add_argument("path", nargs="?", help="also compare and time the engines on these files")
     parser.add_argument(
         "--seconds", type=float, default=3, help="how long to time each engine; 0 skips that (default: 3)"
     )
+    add_source_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -27,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     if not 0 <= args.seconds < math.inf:
         raise ArgumentError(f"--seconds must be 0 or more, not {args.seconds}")
     launch = environment.launch()
-    catalog = None if args.path is None else Catalog.scan(args.path)
+    catalog = None if args.path is None else open_catalog(args.path, args)
     world = World.detect() if launch.size == 1 else init_distributed()
     device = resolve_device(None, world)
     ranks = gather_ranks(Rank.here(world, device))

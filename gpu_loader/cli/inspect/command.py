@@ -4,28 +4,25 @@ import argparse
 import json
 
 from gpu_loader.arguments import whole_number
-from gpu_loader.catalog import Catalog
 from gpu_loader.cli.inspect.report import build_report
 from gpu_loader.cli.inspect.text import as_text
+from gpu_loader.cli.source_flags import PATH_HELP, add_source_flags, open_catalog
 from gpu_loader.world.detection import MAX_RANKS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "paths", nargs="+", metavar="PATH", help="files, directories, globs or URIs, or one saved .catalog"
-    )
+    parser.add_argument("paths", nargs="+", metavar="PATH", help=PATH_HELP)
     parser.add_argument("--ranks", type=int, default=1, help="the number of ranks (default: 1)")
     parser.add_argument("--batch-size", type=int, default=1024, help="rows per rank per step (default: 1024)")
     parser.add_argument("--shuffle-buffer", type=int, help="rows per window (default: as the loader's)")
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+    add_source_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     ranks = whole_number("--ranks", args.ranks, 1, MAX_RANKS)
     batch_size = whole_number("--batch-size", args.batch_size, 1, 2**31 - 1)
     buffer = None if args.shuffle_buffer is None else whole_number("--shuffle-buffer", args.shuffle_buffer, 1)
-    saved = len(args.paths) == 1 and args.paths[0].endswith(".catalog")
-    catalog = Catalog.load(args.paths[0]) if saved else Catalog.scan(args.paths)
-    report = build_report(catalog, ranks, batch_size, buffer)
+    report = build_report(open_catalog(args.paths, args), ranks, batch_size, buffer)
     print(json.dumps(report, indent=2) if args.json else as_text(report))
     return 0

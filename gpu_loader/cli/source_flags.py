@@ -1,0 +1,76 @@
+"""The flags that say how to read a source, which every command takes."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from gpu_loader.catalog import Catalog
+from gpu_loader.errors import ArgumentError
+from gpu_loader.sources.converting.formats import FORMATS
+
+PATH_HELP = "files, directories, globs or URIs, or one saved .catalog"
+
+_CSV = ("names", "sep", "header", "skip", "nulls", "types", "lists", "encoding")
+
+
+def add_source_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("sources that are not Parquet").add_argument
+    add("--format", choices=FORMATS, help="for files whose names do not tell")
+    add("--names", nargs="+", metavar="NAME", help="the columns of text, parted by spaces or commas")
+    add("--sep", help=r"the separator, such as ';', '::' or '\t' (default: detected)")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
+    add("--skip", type=int, metavar="LINES", help="the lines above the header")
+    add("--null", action="append", dest="nulls", metavar="TEXT", help="a field that means null; repeatable")
+    add(
+        "--type",
+        action="append",
+        dest="types",
+        type=_pair,
+        metavar="NAME=TYPE",
+        help="such as zip=string, day=%%d/%%m/%%Y or price=decimal_comma; repeatable",
+    )
+    add(
+        "--list",
+        action="append",
+        dest="lists",
+        type=_pair,
+        metavar="NAME=SEP",
+        help="split a field into a list, as in 'genres=|'; repeatable",
+    )
+    add("--encoding", help="such as cp1252 or utf-16 (default: utf-8)")
+    add("--cache-dir", metavar="FOLDER", help="where converted files are kept (default: XDG_CACHE_HOME)")
+    add("--cache-bytes", type=int, metavar="BYTES", help="the bound of that cache (default: 10 GiB)")
+
+
+def source_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags that were given, as keywords of `Catalog.scan`."""
+    csv = _given(args, _CSV)
+    if "names" in csv:
+        csv["names"] = [name.strip() for word in csv["names"] for name in word.split(",")]
+    if csv.get("sep") == r"\t":
+        csv["sep"] = "\t"
+    csv |= {name: dict(csv[name]) for name in ("types", "lists") if name in csv}
+    return _given(args, ("format", "cache_dir", "cache_bytes")) | ({"csv": csv} if csv else {})
+
+
+def open_catalog(paths: str | Sequence[str], args: argparse.Namespace, **scanning: Any) -> Catalog:
+    """Load one saved catalog, or scan the paths with the flags and these further keywords."""
+    paths, options = [paths] if isinstance(paths, str) else paths, source_options(args)
+    if len(paths) > 1 or not paths[0].endswith(".catalog"):
+        return Catalog.scan(paths, **options, **scanning)
+    if options.keys() & {"format", "csv"}:
+        raise ArgumentError(
+            f"{paths[0]} holds how its files are read; give these flags to `gpu-loader index`"
+        )
+    return Catalog.load(paths[0], **options)
+
+
+def _given(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def _pair(word: str) -> tuple[str, str]:
+    name, mark, value = word[:-1].rpartition("=")  # The name may hold "=", and the value may be it.
+    if not mark:
+        raise argparse.ArgumentTypeError(f"{word!r} must be a column's name, '=' and a value")
+    return name, value + word[-1]
