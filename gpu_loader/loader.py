@@ -52,6 +52,7 @@ class Loader(Epochs[Plan]):
         transform: From dict to dict, run in the caller's thread before the label is split off.
         filesystem: A pyarrow or fsspec file system.
         threads: The default is this rank's share of the cores that it may run on.
+        resident_bytes: Keep up to this many bytes of decoded rows on the device, for later epochs.
     """
 
     _source: RowSource
@@ -79,12 +80,14 @@ class Loader(Epochs[Plan]):
         transform: Callable[[Batch], Batch] | None = None,
         filesystem: Any = None,
         threads: int | None = None,
+        resident_bytes: int = 0,
     ) -> None:
         super().__init__(batch_size, _ending(drop_last, pad_last), Delivery(transform, label))
         shuffle, seed = flag("shuffle", shuffle), whole_number("seed", seed, 0, 2**64 - 1)
         lanes = None if lanes is None else whole_number("lanes", lanes, 1, MAX_RANKS)
         asked_buffer = None if shuffle_buffer is None else whole_number("shuffle_buffer", shuffle_buffer, 1)
         threads = None if threads is None else whole_number("threads", threads, 1, 1024)
+        resident_bytes = whole_number("resident_bytes", resident_bytes, 0)
         one_of("engine", engine, ENGINES)
         self._rank, self._size, self._group, self._device = global_rank, global_size, group, device
         engines = EngineChooser(engine)
@@ -100,7 +103,7 @@ class Loader(Epochs[Plan]):
                 pad_last=self._ending == "pad",
                 has_transform=transform is not None,
             )
-        self._source = RowSource(catalog, layout, engines, threads)
+        self._source = RowSource(catalog, layout, engines, threads, resident_bytes)
         group_rows = catalog.groups.rows
         buffer = asked_buffer or default_buffer(group_rows, catalog.row_bytes, lanes)
         self._plan = Plan(group_rows, shuffle, seed, buffer, lanes, buffer_given=asked_buffer is not None)
@@ -146,8 +149,8 @@ class Loader(Epochs[Plan]):
     @property
     def stats(self) -> Stats:
         """A snapshot of this rank's totals."""
-        choice = self._source.engines.choice(self.device)
-        return replace(self._stats, engine=choice.engine, engine_reason=choice.reason)
+        choice, held = self._source.engines.choice(self.device), self._source.bytes_resident
+        return replace(self._stats, engine=choice.engine, engine_reason=choice.reason, resident_bytes=held)
 
     def _contents(self) -> str:
         return f"{self.num_rows} rows in {len(self.catalog.files)} files"

@@ -72,8 +72,10 @@ class Mix(Epochs[MixPlan]):
     @property
     def stats(self) -> Stats:
         """A snapshot of this rank's totals."""
-        first = self._loaders[0].stats
-        return replace(self._stats, engine=first.engine, engine_reason=first.engine_reason)
+        first, held = self._loaders[0].stats, sum(part.source.bytes_resident for part in self._parts)
+        return replace(
+            self._stats, engine=first.engine, engine_reason=first.engine_reason, resident_bytes=held
+        )
 
     def _contents(self) -> str:
         return f"{' + '.join(map(str, self._plan.quotas))} rows"

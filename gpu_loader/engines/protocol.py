@@ -41,7 +41,8 @@ class DecodedWindow(NamedTuple):
     arrays: dict[str, Any]
     """For each of `layout.window_arrays`: an array, `Lists`, `Unpadded`, or a raw column's chunks.
 
-    Arrays on the host are numpy's, and those on a device are torch's.
+    Arrays on the host are numpy's, and those on a device are torch's. In a window for a device, `Unpadded`
+    lists lie end to end.
     """
     nbytes: int
     """The compressed bytes behind them."""
@@ -87,11 +88,12 @@ class EngineFailure(DeviceError):
 
 
 @contextmanager
-def memory_named(buffer: int) -> Iterator[None]:
+def memory_named(buffer: int, resident: bool = False) -> Iterator[None]:
     """Say what to change when the windows do not fit."""
     try:
         yield
     except MemoryError as error:
+        options = "resident_bytes or shuffle_buffer" if resident else "shuffle_buffer"
         raise DeviceError(
-            f"out of memory for windows of {buffer} rows; lower shuffle_buffer, or choose fewer columns"
+            f"out of memory for windows of {buffer} rows; lower {options}, or choose fewer columns"
         ) from error

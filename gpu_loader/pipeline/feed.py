@@ -10,6 +10,7 @@ from gpu_loader.plan.shares import RemainingSteps
 from gpu_loader.plan.windows import Window
 from gpu_loader.windows.block import Block, Span, concat
 from gpu_loader.windows.protocol import PendingWindow, WindowBuilder
+from gpu_loader.windows.resident import Resident
 
 _MOST_WINDOWS_AHEAD = 32
 
@@ -22,10 +23,15 @@ class Feed:
     """Holds two buffers' worth of decoded windows, and the compressed bytes of two more."""
 
     def __init__(
-        self, windows: Iterator[Window], builder: WindowBuilder, buffer: int, receive: Receive
+        self,
+        windows: Iterator[Window],
+        builder: WindowBuilder,
+        buffer: int,
+        receive: Receive,
+        resident: Resident | None,
     ) -> None:
         self._windows, self._builder, self._receive = windows, builder, receive
-        self._budget = 2 * buffer
+        self._budget, self._resident = 2 * buffer, resident
         self._fetching: _Queue = deque()
         self._decoding: _Queue = deque()
         self._block = Block(0, {})
@@ -66,7 +72,7 @@ class Feed:
 
     def _next_window(self) -> None:
         self._block, self._at = Block(0, {}), 0
-        with memory_named(self._budget // 2):
+        with memory_named(self._budget // 2, self._resident is not None):
             self.look_ahead()
             window, pending = self._decoding.popleft()
             self._block = self._receive(pending).slice(window.wanted.start, window.wanted.stop)
@@ -80,7 +86,7 @@ class Feed:
 
     def _fetch(self) -> bool:
         while self._has_room(self._fetching, 1) and (window := next(self._windows, None)):
-            self._fetching.append((window, self._builder.prepare(window)))
+            self._fetching.append((window, self._builder.prepare(window, self._resident)))
         return bool(self._fetching)
 
     def _may_decode(self, window: Window) -> bool:

@@ -25,6 +25,7 @@ from gpu_loader.plan.windows import Window
 from gpu_loader.threads import ThreadPool
 from gpu_loader.windows.block import Block, concat
 from gpu_loader.windows.protocol import PendingWindow
+from gpu_loader.windows.resident import Resident
 from gpu_loader.world import World
 from gpu_loader.world.devices import default_threads
 
@@ -54,8 +55,10 @@ class RowSource:
     layout: BatchLayout
     engines: EngineChooser
     threads: int | None
+    resident_bytes: int = 0
     warned: set[str] = field(default_factory=set)
     kept: KeptMemory | None = None
+    resident: Resident | None = None
 
     def start(self, plan: Plan, upcoming: Iterator[RemainingRows], to: Destination) -> "Pipeline":
         per_rank = (plan.lanes or to.world.size) // to.world.size
@@ -63,11 +66,20 @@ class RowSource:
         ahead = windows_ahead(upcoming, [partial(RemainingRows.windows, share=share) for share in shares])
         return Pipeline(self, ahead, plan.buffer, to, shares.start)
 
+    def resident_on(self, device: torch.device) -> Resident | None:
+        if self.resident_bytes and not (self.resident and self.resident.serves(device)):
+            self.resident = Resident(self.resident_bytes, device)
+        return self.resident
+
+    @property
+    def bytes_resident(self) -> int:
+        return self.resident.nbytes if self.resident else 0
+
     def release(self) -> None:
-        self.kept = None
+        self.kept = self.resident = None
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "kept": None}
+        return {**vars(self), "kept": None, "resident": None}
 
 
 class Pipeline:
@@ -95,11 +107,11 @@ class Pipeline:
         )
         self._allocate = kept.pool.empty
         self._row_bytes = kept.row_bytes + self._padded_bytes
-        receive = partial(_receive, source.warned, to.stats)
+        receive, resident = partial(_receive, source.warned, to.stats), source.resident_on(to.device)
         try:
-            with memory_named(buffer):
+            with memory_named(buffer, resident is not None):
                 make_builder = source.engines.builders(context, kept, to.device)
-                self.feeds += [Feed(windows, make_builder(), buffer, receive) for windows in shares]
+                self.feeds += [Feed(windows, make_builder(), buffer, receive, resident) for windows in shares]
                 for feed in self.feeds:
                     feed.look_ahead()
         except BaseException:
@@ -167,6 +179,8 @@ def _receive(warned: set[str], stats: Stats, pending: PendingWindow) -> Block:
     finally:
         stats.wait_seconds += time.perf_counter() - began
     stats.bytes += ready.nbytes
+    stats.uploaded_bytes += ready.uploaded
+    stats.resident_hits += ready.hits
     if zeroed := sorted(ready.zeroed - warned):
         warned.update(zeroed)
         warnings.warn(

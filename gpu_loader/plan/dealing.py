@@ -6,11 +6,15 @@ each of its stripes in rotation. What is left of each piece after its last whole
 dealt as one more piece, so that every run starts on a cache line.
 """
 
-import numpy as np
+from typing import Any, Self
 
-from gpu_loader.native.arrays import Ints
+import numpy as np
+from numpy.typing import NDArray
+
 from gpu_loader.native.intrinsics import fill_bytes, i64, shift_right, u16, u32
-from gpu_loader.native.kernels import Struct, address_of, entry, inlined, kernel, signed
+from gpu_loader.native.kernels import Struct, address_of, entry, for_each_size, inlined, kernel, signed
+from gpu_loader.native.memory import load, store
+from gpu_loader.native.vectors import gather_run
 from gpu_loader.plan.randomness import ROOM, child_key, fill_permutation
 from gpu_loader.plan.windows import Window
 
@@ -54,6 +58,11 @@ class Dealing:
         self.deal = Deal.table(
             [(window.key is not None, key, len(window.pieces), address_of(self._hands), at)]
         )
+
+    def dealt(self) -> Self:
+        """Fill it all in, in this thread."""
+        _deal_window(self.deal, Stripe.zeros(), np.empty(PERMUTING_BYTES, np.uint8))
+        return self
 
 
 @kernel
@@ -205,23 +214,59 @@ def stripe_slots(stripe: Stripe, out: int) -> None:
         i64(out)[order[runs * RUN + spare]] = i64(stripe.spare_slots)[spare]
 
 
+@for_each_size
+def deal_values(
+    stripe: Stripe, array: int, values: int, codes: int, width: int, column: int, past_cache: int, size: int
+) -> None:
+    """Into one column of a `[rows, width]` array. Where `width` is above 1, a transposition must follow.
+
+    Until then each run's part of the array holds it column by column, so that every write is a whole line.
+    """
+    runs, order, slots, step = stripe.rows // RUN, stripe.order, stripe.slots, stripe.step
+    for run in range(runs):
+        out = array + (i64(slots + run * step)[0] * width + column * RUN) * size
+        streamed = past_cache and size >= 4 and not out & 63
+        if codes:
+            gather_run(out, values, codes, order + 2 * RUN * run, streamed, size)
+        else:
+            gather_run(out, values, 0, order + 2 * RUN * run, streamed, size)
+    for spare in range(stripe.rows % RUN):
+        row = u16(order)[runs * RUN + spare]
+        value = load(values, u16(codes)[row] if codes else row, size)
+        store(array, i64(stripe.spare_slots)[spare] * width + column, value, size)
+
+
 @entry
-def _window_order(deal: Deal, stripe: Stripe, scratch: int, order: int) -> None:
+def _deal_window(deal: Deal, stripe: Stripe, scratch: int) -> None:
     lay_out(deal)
     deal_slots(deal)
-    row = 0
     for piece in range(deal.pieces):
         permute_piece(deal, piece, stripe, scratch)
+
+
+@for_each_size
+def _write_rows(stripe: Stripe, first_row: int, out: int, size: int) -> None:
+    runs = stripe.rows // RUN
+    for run in range(runs):
+        slot, order = i64(stripe.slots + run * stripe.step)[0], u16(stripe.order + 2 * RUN * run)
+        for place in range(RUN):
+            store(out, slot + place, first_row + order[place], size)
+    for spare in range(stripe.rows % RUN):
+        store(out, i64(stripe.spare_slots)[spare], first_row + u16(stripe.order)[runs * RUN + spare], size)
+
+
+@entry
+def _window_order(deal: Deal, stripe: Stripe, out: int, size: int) -> None:
+    row = 0
+    for piece in range(deal.pieces):
         for number in range(stripe_count(Hand(deal.hands, piece))):
             next_stripe(deal, piece, number, stripe)
-            stripe_slots(stripe, scratch)
-            for own in range(stripe.rows):
-                i64(order)[i64(scratch)[own]] = row + own
+            _write_rows(stripe, row, out, size)
             row += stripe.rows
 
 
-def window_order(window: Window, out: Ints | None = None) -> Ints:
+def window_order(window: Window, out: NDArray[Any] | None = None) -> NDArray[Any]:
     """Both levels as one gather: for each slot, its row among the pieces laid end to end."""
-    order, dealing = np.empty(window.rows, np.int64) if out is None else out, Dealing(window)
-    _window_order(dealing.deal, Stripe.zeros(), np.empty(LONGEST_STRIPE + ROOM, np.int64), order)
+    order, dealing = np.empty(window.rows, np.int64) if out is None else out, Dealing(window).dealt()
+    _window_order(dealing.deal, Stripe.zeros(), order, order.itemsize)
     return order

@@ -72,11 +72,7 @@ class Block:
     def slice(self, start: int, stop: int) -> "Block":
         if stop - start == self.rows:
             return self
-        parts = {
-            name: part.slice(start, stop) if isinstance(part, _SLICED) else part[start:stop]
-            for name, part in self.parts.items()
-        }
-        return Block(stop - start, parts)
+        return Block(stop - start, {name: slice_part(part, start, stop) for name, part in self.parts.items()})
 
     def only(self, names: Sequence[str]) -> "Block":
         return Block(self.rows, {name: self.parts[name] for name in names})
@@ -102,13 +98,33 @@ class Span(NamedTuple):
 _SLICED = (Ragged, LateLists)
 
 
+def slice_part(part: Any, start: int, stop: int) -> Any:
+    return part.slice(start, stop) if isinstance(part, _SLICED) else part[start:stop]
+
+
+def span_bytes(span: Span) -> int:
+    """What a copy of these rows takes. Lists count without padding that is still to come."""
+    (block, start, stop), total = span, 0
+    for part in block.parts.values():
+        if isinstance(part, Tensor):
+            total += part.nbytes // block.rows * (stop - start)
+        elif isinstance(part, Ragged):
+            total += int(part.bounds[stop] - part.bounds[start]) * part.values.itemsize + 8 * (stop - start)
+        elif isinstance(part, LateLists):
+            values, _, lengths = part.lists
+            total += int(lengths[start:stop].sum()) * values.itemsize + 8 * (stop - start)
+        else:
+            total += part[start:stop].nbytes
+    return total
+
+
 def concat(blocks: Sequence[Block]) -> Block:
     """The rows end to end, in new memory."""
-    parts = {name: _concat([padded(block.parts[name]) for block in blocks]) for name in blocks[0].parts}
+    parts = {name: join_parts([padded(block.parts[name]) for block in blocks]) for name in blocks[0].parts}
     return Block(sum(block.rows for block in blocks), parts)
 
 
-def _concat(parts: list[Any]) -> Any:
+def join_parts(parts: list[Any]) -> Any:
     if isinstance(parts[0], Tensor):
         return torch.cat(parts)
     if not isinstance(parts[0], Ragged):

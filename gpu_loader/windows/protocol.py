@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from gpu_loader.plan.windows import Window
 from gpu_loader.windows.block import Block
+from gpu_loader.windows.resident import Resident
 
 
 class ReadyWindow(NamedTuple):
@@ -13,6 +14,10 @@ class ReadyWindow(NamedTuple):
     nbytes: int
     zeroed: frozenset[str]
     """Columns whose nulls became zeros without the caller's say."""
+    hits: int = 0
+    """Its rows that were resident."""
+    uploaded: int = 0
+    """The decoded bytes that were copied to the device."""
 
 
 class PendingWindow(Protocol):
@@ -28,7 +33,8 @@ class PendingWindow(Protocol):
 class WindowBuilder(Protocol):
     """Makes the windows of one share. They are prepared, and started, in the share's order."""
 
-    def prepare(self, window: Window) -> PendingWindow: ...
+    def prepare(self, window: Window, resident: Resident | None = None) -> PendingWindow:
+        """With `resident`, the window takes the rows that are there, and adds those that fit."""
 
     def close(self) -> None:
         """Called once the threads have stopped."""

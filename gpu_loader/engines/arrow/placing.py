@@ -14,13 +14,21 @@ from gpu_loader.engines.arrow.jobs import (
     WindowJob,
 )
 from gpu_loader.engines.arrow.reading import HAS_NULLS, IS_VALID, MOST_LISTS, read_lists, read_scalars
-from gpu_loader.native.intrinsics import atomic_load, copy, fill_bytes, i64, prefetch, u8, u16, u32
+from gpu_loader.native.intrinsics import atomic_load, copy, fill_bytes, i64, prefetch, u8, u32
 from gpu_loader.native.kernels import for_each_size, inlined, kernel
 from gpu_loader.native.memory import copy_past, fill, load, store
 from gpu_loader.native.rows import pad_row
-from gpu_loader.native.vectors import SLACK, copy_64, gather_run, transpose_tile
+from gpu_loader.native.vectors import SLACK, copy_64, transpose_tile
 from gpu_loader.parquet.pages import DECLINED
-from gpu_loader.plan.dealing import RUN, Deal, Hand, Stripe, next_stripe, stripe_count, stripe_slots
+from gpu_loader.plan.dealing import (
+    RUN,
+    Deal,
+    Hand,
+    deal_values,
+    next_stripe,
+    stripe_count,
+    stripe_slots,
+)
 
 _TILE = 8
 
@@ -54,7 +62,7 @@ def place_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, sc
                 scratch.short_codes * scratch.as_codes,
                 cursor.dictionary.at if scratch.as_codes else values,
             )
-            _deal_values(
+            deal_values(
                 stripe,
                 addresses[target.values],
                 values,
@@ -65,7 +73,7 @@ def place_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, sc
                 target.size,
             )
         if target.valid:
-            _deal_values(stripe, addresses[target.valid], valid, 0, 1, 0, False, 1)
+            deal_values(stripe, addresses[target.valid], valid, 0, 1, 0, False, 1)
         nulls, slot = nulls + found, slot + stripe.rows
     return _outcome(source, nulls)
 
@@ -120,28 +128,6 @@ def _keep(out: int, values: int, mask: int, count: int, size: int) -> None:
     for index in range(count):
         store(out, 0, load(values, index, size), size)
         out += size * u8(mask)[index]
-
-
-@for_each_size
-def _deal_values(
-    stripe: Stripe, array: int, values: int, codes: int, width: int, column: int, past_cache: int, size: int
-) -> None:
-    """Into one column of a `[rows, width]` array. Where `width` is above 1, `transpose_runs` must follow.
-
-    Until then each run's part of the array holds it column by column, so that every write is a whole line.
-    """
-    runs, order, slots, step = stripe.rows // RUN, stripe.order, stripe.slots, stripe.step
-    for run in range(runs):
-        out = array + (i64(slots + run * step)[0] * width + column * RUN) * size
-        streamed = past_cache and size >= 4 and not out & 63
-        if codes:
-            gather_run(out, values, codes, order + 2 * RUN * run, streamed, size)
-        else:
-            gather_run(out, values, 0, order + 2 * RUN * run, streamed, size)
-    for spare in range(stripe.rows % RUN):
-        row = u16(order)[runs * RUN + spare]
-        value = load(values, u16(codes)[row] if codes else row, size)
-        store(array, i64(stripe.spare_slots)[spare] * width + column, value, size)
 
 
 @for_each_size

@@ -11,6 +11,7 @@ from gpu_loader.engines.protocol import EngineFailure, PassContext
 from gpu_loader.plan.windows import Piece, Window
 from gpu_loader.windows.block import Block, Ragged, padded
 from gpu_loader.windows.protocol import PendingWindow, ReadyWindow, WindowBuilder
+from gpu_loader.windows.resident import Resident
 
 _SAMPLE_PIECES, _SAMPLE_ROWS = 3, 2**16
 
@@ -44,10 +45,12 @@ class GuardedBuilder:
         self._make_cudf, self._make_reference = make_cudf, make_reference
         self.cudf, self.arrow = make_cudf(), make_arrow()
 
-    def prepare(self, window: Window) -> PendingWindow:
+    def prepare(self, window: Window, resident: Resident | None = None) -> PendingWindow:
         if not self.standing.matched and not self.standing.rejected:
             self._compare(_sample(self._context, window))
-        return self.arrow.prepare(window) if self.standing.rejected else _Guarded(self, window)
+        if self.standing.rejected:
+            return self.arrow.prepare(window, resident)
+        return _Guarded(self, window, resident)
 
     def _compare(self, sample: Window) -> None:
         expected = _build(self._make_reference(), sample)
@@ -70,12 +73,13 @@ class GuardedBuilder:
 
 
 class _Guarded:
-    def __init__(self, builder: GuardedBuilder, window: Window) -> None:
-        self._builder, self._window, self._pending = builder, window, builder.cudf.prepare(window)
+    def __init__(self, builder: GuardedBuilder, window: Window, resident: Resident | None) -> None:
+        self._builder, self._window, self._resident = builder, window, resident
+        self._pending = builder.cudf.prepare(window, resident)
 
     def start(self) -> None:
         if self._builder.standing.rejected:
-            self._pending = self._builder.arrow.prepare(self._window)
+            self._pending = self._builder.arrow.prepare(self._window, self._resident)
         self._pending.start()
 
     def wait(self) -> ReadyWindow:
@@ -99,7 +103,7 @@ def _sample(context: PassContext, window: Window) -> Window:
 
 
 def _build(builder: WindowBuilder, window: Window) -> ReadyWindow:
-    pending = builder.prepare(window)
+    pending = builder.prepare(window)  # Rows that are not yet trusted must not become resident.
     pending.start()
     try:
         ready = pending.wait()

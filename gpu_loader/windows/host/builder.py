@@ -1,18 +1,22 @@
-"""Windows in host memory. The engine permutes them as it decodes, so its arrays need only become tensors."""
+"""Windows in host memory. The engine permutes them as it decodes, unless some of their rows are resident."""
 
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from gpu_loader.columns.convert import Unpadded
+from gpu_loader.columns.dtypes import storage
 from gpu_loader.columns.layout import ArraySpec
 from gpu_loader.engines.protocol import Allocate, DecodedWindow, Engine, PassContext
 from gpu_loader.plan.windows import Window
 from gpu_loader.threads import Task
-from gpu_loader.windows.block import Block, LateLists, Ragged, as_tensor
+from gpu_loader.windows.block import Block, LateLists, Ragged, Span, as_tensor
+from gpu_loader.windows.host.gather import Gathering, copied, preload_gathering
 from gpu_loader.windows.host.padding import Padder
 from gpu_loader.windows.protocol import ReadyWindow
+from gpu_loader.windows.resident import Lookup, Resident
 
 
 class HostBuilder:
@@ -21,38 +25,72 @@ class HostBuilder:
         self._allocate = allocate
         self._padded = {column.name: column for column in context.layout.columns if column.spec.length}
 
-    def prepare(self, window: Window) -> "_PendingOnHost":
-        return _PendingOnHost(self, window)
+    def prepare(self, window: Window, resident: Resident | None = None) -> "_PendingOnHost":
+        if resident:
+            preload_gathering()
+        return _PendingOnHost(self, window, resident.look_up(window) if resident else None)
 
     def close(self) -> None:
         self.engine.close()
 
-    def wrap(self, rows: int, decoded: Task[DecodedWindow]) -> ReadyWindow:
-        arrays, nbytes, zeroed = decoded.take()
-        parts = {
-            name: self._part(array, arrays[name]) for name, array in self.context.layout.window_arrays.items()
-        }
-        return ReadyWindow(Block(rows, parts), nbytes, zeroed)
+    def wrap(self, window: Window | None, decoding: Task[DecodedWindow] | None) -> ReadyWindow:
+        if window is None or decoding is None:
+            return ReadyWindow(Block(0, {}), 0, frozenset())
+        decoded, arrays = decoding.take(), self.context.layout.window_arrays
+        parts = {name: self._part(array, decoded.arrays[name]) for name, array in arrays.items()}
+        return ReadyWindow(Block(window.rows, parts), decoded.nbytes, decoded.zeroed)
 
     def _part(self, array: ArraySpec, held: Any) -> Any:
         if array.form == "raw":
             return held
         if array.form == "ragged":
             return Ragged(as_tensor(held.values, array.dtype), torch.from_numpy(held.offsets), held.offsets)
-        if not isinstance(held, Unpadded):
-            return as_tensor(held, array.dtype)
-        pad = Padder(self._padded[array.name], held, self._allocate, self.context.threads)
-        return LateLists(held, pad, 0, len(held.starts))
+        return self._late(array, held) if isinstance(held, Unpadded) else as_tensor(held, array.dtype)
+
+    def _late(self, array: ArraySpec, lists: Unpadded) -> LateLists:
+        pad = Padder(self._padded[array.name], lists, self._allocate, self.context.threads)
+        return LateLists(lists, pad, 0, len(lists.starts))
+
+    def assemble(
+        self, key: int | None, lookup: Lookup, decoding: Task[DecodedWindow] | None
+    ) -> Task[ReadyWindow]:
+        """From the resident rows and the missing ones, which the engine has left in their stored order."""
+        submit, fresh = self.context.threads.submit, self.wrap(lookup.missing, decoding)
+        keeping = submit(partial(lookup.keep, fresh.block, fresh.zeroed, copied)) if decoding else None
+        spans = []
+        for of_piece in lookup.spans(fresh.block):
+            if key is not None and len(of_piece) > 1:  # A piece is permuted as one.
+                joined = copied(of_piece, self._allocate)
+                spans.append(Span(joined, 0, joined.rows))
+            else:
+                spans += of_piece
+        gathering = Gathering(spans, key, self._allocate)
+        ready = ReadyWindow(gathering.block, fresh.nbytes, fresh.zeroed | lookup.zeroed, lookup.hits)
+        return submit(partial(self._with_padders, ready), [keeping, *map(submit, gathering.jobs())])
+
+    def _with_padders(self, ready: ReadyWindow) -> ReadyWindow:
+        parts = dict(ready.block.parts)
+        for name, array in self.context.layout.window_arrays.items():
+            if array.form == "dense" and isinstance(lists := parts[name], Ragged):
+                values = lists.values.view(torch.uint8).numpy().view(storage(array.dtype))
+                lengths = np.diff(lists.bounds).astype(np.int32)
+                parts[name] = self._late(array, Unpadded(values, lists.bounds[:-1], lengths))
+        return ready._replace(block=Block(ready.block.rows, parts))
 
 
 class _PendingOnHost:
-    def __init__(self, builder: HostBuilder, window: Window) -> None:
-        self._builder, self._rows, self._decoding = builder, window.rows, builder.engine.open(window)
+    def __init__(self, builder: HostBuilder, window: Window, lookup: Lookup | None) -> None:
+        self._builder, self._window, self._lookup = builder, window, lookup
+        wanted = lookup.missing if lookup else window
+        self._decoding = builder.engine.open(wanted) if wanted else None
 
     def start(self) -> None:
-        decoded = self._decoding.submit()
-        self._ready = self._builder.context.threads.submit(
-            partial(self._builder.wrap, self._rows, decoded), [decoded]
+        builder, decoded = self._builder, self._decoding.submit() if self._decoding else None
+        submit = builder.context.threads.submit
+        self._ready: Task[ReadyWindow] = (
+            submit(partial(builder.assemble, self._window.key, self._lookup, decoded), [decoded])
+            if self._lookup
+            else submit(partial(builder.wrap, self._window, decoded), [decoded])
         )
         del self._decoding
 

@@ -1,0 +1,139 @@
+"""Decoded rows that stay on the batches' device from pass to pass, in their stored order.
+
+Nothing is evicted. Under a shuffle every row group is as likely to come next as any other, so replacing one
+would cost a copy and gain no hit. No batch ever shares memory with what is kept.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+
+from gpu_loader.plan.windows import Piece, Window
+from gpu_loader.windows.block import Block, Span, span_bytes
+
+
+class _Kept(NamedTuple):
+    """Rows `[start, stop)` of a row group, which begin at row `first` of `block`."""
+
+    start: int
+    stop: int
+    block: Block
+    first: int
+    zeroed: frozenset[str]
+
+    def span(self, piece: Piece) -> Span:
+        shift = self.first - self.start
+        return Span(self.block, max(self.start, piece.start) + shift, min(self.stop, piece.stop) + shift)
+
+
+class _Division(NamedTuple):
+    """A piece's rows. Only one stretch is decoded, because an engine has one cursor for a row group."""
+
+    piece: Piece
+    before: list[_Kept]
+    missing: Piece
+    after: list[_Kept]
+
+
+class Resident:
+    """Workers add to it in turn. The training thread looks without a lock, so entries never change."""
+
+    def __init__(self, limit: int, device: torch.device) -> None:
+        self.limit, self.nbytes = limit, 0
+        self._owner, self._lock = (os.getpid(), device), threading.Lock()
+        self._groups: dict[int, tuple[_Kept, ...]] = {}
+        self._bytes_seen = self._rows_seen = 0
+
+    def serves(self, device: torch.device) -> bool:
+        """Not in a forked child, which may have inherited the lock."""
+        return self._owner == (os.getpid(), device)
+
+    def look_up(self, window: Window) -> "Lookup | None":
+        """None for a window that is simply streamed: none of it is here, and none of it is likely to fit."""
+        found = Lookup(self, list(map(self._divide, window.pieces)))
+        least = min(piece.rows for piece in window.pieces) * self._bytes_seen
+        return found if found.hits or least <= (self.limit - self.nbytes) * self._rows_seen else None
+
+    def _divide(self, piece: Piece) -> _Division:
+        (group, start, stop), before, after = piece, list[_Kept](), list[_Kept]()
+        ranges = self._groups.get(group, ())
+        for kept in ranges:
+            if kept.start <= start < min(kept.stop, stop):
+                before.append(kept)
+                start = min(kept.stop, stop)
+        for kept in reversed(ranges):
+            if max(kept.start, start) < stop <= kept.stop:
+                after.insert(0, kept)
+                stop = kept.start
+        return _Division(piece, before, Piece(group, start, stop), after)
+
+    def keep(
+        self,
+        pieces: Sequence[Piece],
+        decoded: Block,
+        zeroed: frozenset[str],
+        copy: Callable[[Sequence[Span]], Block],
+    ) -> None:
+        """Take what fits of these pieces, which lie end to end in `decoded`."""
+        with self._lock:
+            chosen, room = dict[Piece, Span](), self.limit - self.nbytes
+            for piece, first in zip(pieces, accumulate((p.rows for p in pieces), initial=0), strict=False):
+                for gap in self._gaps(piece):
+                    span = Span(decoded, first + gap.start - piece.start, first + gap.stop - piece.start)
+                    size = span_bytes(span)
+                    self._bytes_seen, self._rows_seen = self._bytes_seen + size, self._rows_seen + gap.rows
+                    if size <= room:
+                        chosen[gap], room = span, room - size
+            if chosen:
+                self._add(list(chosen), copy(list(chosen.values())), zeroed)
+
+    def _gaps(self, piece: Piece) -> Iterator[Piece]:
+        group, start, stop = piece
+        for kept in self._groups.get(group, ()):
+            if start < min(kept.start, stop):
+                yield Piece(group, start, min(kept.start, stop))
+            start = max(start, kept.stop)
+        if start < stop:
+            yield Piece(group, start, stop)
+
+    def _add(self, pieces: Sequence[Piece], block: Block, zeroed: frozenset[str]) -> None:
+        size, first = span_bytes(Span(block, 0, block.rows)), 0
+        if self.nbytes + size > self.limit:  # The copy of a raw column may have gained a bitmap.
+            return
+        self.nbytes += size
+        for group, start, stop in pieces:
+            ranges = (*self._groups.get(group, ()), _Kept(start, stop, block, first, zeroed))
+            self._groups[group] = tuple(sorted(ranges, key=lambda kept: kept.start))
+            first += stop - start
+
+
+class Lookup:
+    """What one window takes from memory, and what it has still to decode."""
+
+    def __init__(self, resident: Resident, divisions: Sequence[_Division]) -> None:
+        self._resident, self._divisions = resident, divisions
+        self._missing = tuple(each.missing for each in divisions if each.missing.rows)
+        rows = sum(piece.rows for piece in self._missing)
+        self.missing = Window(self._missing, None, range(rows)) if rows else None
+        self.hits = sum(each.piece.rows for each in divisions) - rows
+        # A window that was read ahead and never reached has been kept without a warning.
+        self.zeroed = frozenset[str]().union(
+            *(kept.zeroed for each in divisions for kept in (*each.before, *each.after))
+        )
+
+    def keep(self, decoded: Block, zeroed: frozenset[str], copy: Callable[[Sequence[Span]], Block]) -> None:
+        """`decoded` holds the missing rows."""
+        self._resident.keep(self._missing, decoded, zeroed, copy)
+
+    def spans(self, decoded: Block) -> list[list[Span]]:
+        """For each piece of the window, where its rows are."""
+        spans, first = [], 0
+        for piece, before, missing, after in self._divisions:
+            middle = [Span(decoded, first, first + missing.rows)] if missing.rows else []
+            spans.append([*(k.span(piece) for k in before), *middle, *(k.span(piece) for k in after)])
+            first += missing.rows
+        return spans
