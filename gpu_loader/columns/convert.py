@@ -75,7 +75,7 @@ def convert(column: BoundColumn, decoded: Decoded, xp: Any = np, *, pad: bool = 
 def zeroes_nulls(column: BoundColumn, decoded: Decoded) -> bool:
     """Whether nulls here become zeros that the caller has not asked for, and cannot tell from real ones."""
     spec, leaf = column.spec, column.leaf
-    if decoded.valid is None or column.fill is not None or column.decoded_dtype in FLOATS:
+    if decoded.valid is None or column.fill is not None or column.decoded_dtype in FLOATS or column.steps:
         return False
     if leaf.nesting == "fixed" and decoded.row_valid is not None and (spec.mask or _is_cut(column)):
         # A null row shows as such, so only the nulls inside other rows count.
@@ -84,8 +84,15 @@ def zeroes_nulls(column: BoundColumn, decoded: Decoded) -> bool:
 
 
 def convert_values(column: BoundColumn, values: Array, valid: Array | None, xp: Any = np) -> Array:
-    """Fold, fill and cast, value by value."""
+    """Fold or transform, fill and cast, value by value."""
     spec = column.spec
+    if column.steps:
+        return cast_exactly(column.steps.apply(column.leaf.name, values, valid, xp), column, column.dtype, xp)
+    if spec.classes and column.fill is None and valid is not None and not valid.all():
+        raise DataError(
+            f"column {column.leaf.name!r} holds a null, which is no class; give it one with fill=, or leave "
+            "those rows out with filters="
+        )
     if valid is None and not spec.buckets and column.decoded_dtype == column.dtype:
         return values
     if values.dtype == np.uint64 and (spec.buckets or column.dtype == "int64"):

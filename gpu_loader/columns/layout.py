@@ -9,7 +9,9 @@ import pyarrow as pa
 
 from gpu_loader.catalog import Leaf
 from gpu_loader.columns.dtypes import FLOATS, decoded_dtype, storage
+from gpu_loader.columns.numbers import NumberSteps
 from gpu_loader.columns.specs import Column, Fill
+from gpu_loader.columns.vocabulary import TextIds
 
 ROW_INDEX = "__row"
 PADDING = "__padding"
@@ -42,11 +44,15 @@ class BoundColumn:
     """What a null becomes in the output; None where the caller has not said."""
     mask_name: str | None
     dtype_chosen: bool = False
+    ids: TextIds | None = None
+    """A vocabulary or classes. Such a column is decoded to its ids."""
+    steps: NumberSteps | None = None
 
     @cached_property
     def decoded_dtype(self) -> str:
         """The numpy type that an engine gives this column's values in."""
-        if pa.types.is_decimal(self.leaf.value_type) and (self.dtype not in FLOATS or self.spec.buckets):
+        whole = (self.dtype not in FLOATS or self.spec.buckets) and not self.steps
+        if self.ids or (pa.types.is_decimal(self.leaf.value_type) and whole):
             return "int64"
         return decoded_dtype(self.leaf.value_type)
 
@@ -55,7 +61,7 @@ class BoundColumn:
         """Equal for columns whose values go the same way."""
         leaf, spec = self.leaf, self.spec
         typed = leaf.value_type, leaf.nesting, self.origin, self.form, self.dtype
-        return *typed, repr(self.fill), spec.buckets, spec.reserve, spec.unit, spec.mask
+        return *typed, repr(self.fill), spec.buckets, spec.reserve, spec.unit, spec.mask, self.ids, self.steps
 
     @property
     def unit(self) -> str:

@@ -3,9 +3,11 @@
 The kernel only says that some value does not fit. `convert.py` then decides, and words the error.
 """
 
+from gpu_loader.columns.numbers import Numbers, transform
 from gpu_loader.native.intrinsics import choose, f32, f64, high_product, i64, int_as_float32, u16, u32
 from gpu_loader.native.kernels import Struct, for_each_size, inlined, kernel, signed
 from gpu_loader.native.memory import store
+from gpu_loader.native.text_table import TextTable, look_up
 
 INTEGER, FLOAT64, FLOAT32, FLOAT16, BFLOAT16 = range(5)
 
@@ -32,6 +34,10 @@ class Recipe(Struct):
     times: int
     over: Divisor
     decimal_unit: float
+    table: int
+    """The address of a `TextTable`, and next the form of the words that it is given."""
+    words: int
+    numbers: Numbers
     buckets: Divisor
     reserve: int
     output: int
@@ -59,6 +65,14 @@ def apply_recipe(recipe: Recipe, out: int, wide: int, count: int) -> int:
         floating, unit = True, recipe.decimal_unit
         for index in range(count):
             f64(wide)[index] = i64(wide)[index] / unit
+    if recipe.table and not look_up(TextTable(recipe.table, 0), wide, count, recipe.words):
+        return False
+    if recipe.numbers.wanted:
+        for index in range(0 if floating else count):
+            f64(wide)[index] = i64(wide)[index]
+        if not transform(recipe.numbers, wide, count):
+            return False
+        floating = not recipe.numbers.edges
     if floating and (buckets or recipe.output == INTEGER):
         if not _to_integers(wide, count):
             return False

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_loader.catalog import Leaf, find_leaf, struct_leaves
-from gpu_loader.columns.binding import bind_column, natural_dtype
+from gpu_loader.columns.binding import bind_column, check_fitted, natural_dtype
 from gpu_loader.columns.dtypes import FLOATS
 from gpu_loader.columns.layout import ROW_INDEX, BatchLayout, BoundSpec
 from gpu_loader.columns.specs import Column, Columns, Keyed, Stack, as_column, ordered
@@ -31,8 +31,9 @@ def resolve_layout(
     has_transform: bool = False,
 ) -> BatchLayout:
     """Raises `ColumnError` for anything that the schema alone shows to be wrong."""
-    named = _all_columns(leaves) if columns is None else _named(columns)
-    specs = [each for name, spec in named for each in _bind(name, spec, leaves)]
+    specs = bind_specs(leaves, columns)
+    for column in (column for spec in specs for column in spec.columns):
+        check_fitted(column.spec, column.leaf)
     if row_index:
         leaf = Leaf(ROW_INDEX, pa.int64(), "scalar", 1)
         column = replace(bind_column(ROW_INDEX, Column(ROW_INDEX), leaf), origin="row")
@@ -50,6 +51,12 @@ def resolve_layout(
     layout = BatchLayout(tuple(specs), pad_last)
     _check_names(layout, () if has_transform else labels)
     return layout
+
+
+def bind_specs(leaves: Leaves, columns: Columns | None) -> list[BoundSpec]:
+    """A spec that is still to be fitted is bound too, to check its options."""
+    named = _all_columns(leaves) if columns is None else _named(columns)
+    return [each for name, spec in named for each in _bind(name, spec, leaves)]
 
 
 def is_pandas_index(name: str) -> bool:
@@ -70,7 +77,7 @@ def _all_columns(leaves: Leaves) -> list[tuple[str, Column]]:
         warnings.warn(
             f"left out because they have no tensor form: {left_out}; choose columns= to silence this",
             LoaderWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     return [(name, Column(name)) for name in names]
 
@@ -101,12 +108,11 @@ def _bind(name: str, spec: Column | Stack | Keyed, leaves: Leaves) -> Iterator[B
 
 def _stack(name: str, stack: Stack, leaves: Leaves) -> BoundSpec:
     bound = []
-    for member in map(as_column, stack.columns):
+    for member in stack.members():
         leaf = find_leaf(member.name, leaves)
         if stack.dtype and member.dtype not in (None, stack.dtype):
             raise ColumnError(f"Stack {name!r} is {stack.dtype}, and holds {member!r}; keep one dtype=")
-        spec = replace(member, fill=stack.fill) if member.fill is None and stack.fill is not None else member
-        bound.append(bind_column(member.name, spec, leaf, dtype=stack.dtype))
+        bound.append(bind_column(member.name, member, leaf, dtype=stack.dtype))
         if leaf.nesting != "scalar":
             raise ColumnError(
                 f"Stack {name!r} takes scalars, and {leaf.name!r} is a list; give it its own name"
@@ -120,7 +126,7 @@ def _stack(name: str, stack: Stack, leaves: Leaves) -> BoundSpec:
 
 
 def _keyed(name: str, keyed: Keyed, leaves: Leaves) -> BoundSpec:
-    members = [(spec, find_leaf(spec.name, leaves)) for spec in map(as_column, keyed.columns)]
+    members = [(spec, find_leaf(spec.name, leaves)) for spec in keyed.members()]
     for spec, _ in members:
         if spec.pad != "right" or spec.pad_value != 0:
             raise ColumnError(

@@ -1,13 +1,14 @@
 """The specs that `columns=` takes."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from gpu_loader.arguments import flag, one_of, whole_number
 from gpu_loader.columns.dtypes import NANOSECONDS, dtype_name
+from gpu_loader.columns.options import ValueOptions, given_options, inherited
 from gpu_loader.errors import ArgumentError
 from gpu_loader.native.hashing import check_fold
 
@@ -15,15 +16,15 @@ Fill = int | float | str | bytes
 
 
 @dataclass(frozen=True, repr=False)
-class Column:
-    """One Parquet column, and what to do with its values: hash, fold, fill, then cast."""
+class Column(ValueOptions):
+    """One column of the files, and what to do with its values."""
 
     name: str
     _: KW_ONLY
     dtype: Any = None
     """A torch dtype to cast to. A cast to an int raises on overflow or a fraction."""
     fill: Fill | None = None
-    """Replaces nulls. A number is the output itself; a string is hashed and folded."""
+    """Replaces nulls. On a column of numbers, "mean" stands for its fitted mean."""
     buckets: int | None = None
     """Fold ids and hashes into `[reserve, buckets)`."""
     reserve: int = 0
@@ -50,6 +51,7 @@ class Column:
 
     def _check(self) -> None:
         check_fold(self.buckets, self.reserve)
+        self._check_value_options()
         flag("mask", self.mask)
         one_of("keep", self.keep, ("first", "last"))
         one_of("pad", self.pad, ("right", "left"))
@@ -66,37 +68,53 @@ class Column:
             raise ArgumentError(f"raw=True gives the values as stored, so it cannot go with {min(unused)}=")
 
     def _options(self) -> dict[str, object]:
-        given = ((field.name, getattr(self, field.name), field.default) for field in fields(self)[1:])
-        return {name: value for name, value, default in given if value != default}
+        return {name: value for name, value in given_options(self).items() if name != "name"}
 
     def __repr__(self) -> str:
         return f"Column({', '.join([repr(self.name), *(f'{k}={v!r}' for k, v in self._options().items())])})"
 
 
-@dataclass(frozen=True)
-class Stack:
-    """Scalar columns as one contiguous `[B, n]` tensor."""
-
+@dataclass(frozen=True, repr=False)
+class _Group(ValueOptions):
     columns: Iterable[str | Column]
     _: KW_ONLY
-    dtype: Any = None
-    """Needed where the columns differ in type."""
     fill: Fill | None = None
     """For the columns that have no fill of their own."""
 
     def __post_init__(self) -> None:
         _make_plain(self)
-        object.__setattr__(self, "columns", _members("Stack", self.columns))
+        self._check_value_options()
+        object.__setattr__(self, "columns", _members(type(self).__name__, self.columns))
+
+    def members(self) -> list[Column]:
+        """The columns, with the options that they take from here."""
+        members = []
+        for member in map(as_column, self.columns):
+            options = inherited(member, self)
+            if member.fill is None and self.fill is not None:
+                options["fill"] = self.fill
+            members.append(replace(member, **options) if options else member)
+        return members
+
+    def __repr__(self) -> str:
+        options = (f"{name}={value!r}" for name, value in given_options(self).items() if name != "columns")
+        return f"{type(self).__name__}({', '.join([repr(list(self.columns)), *options])})"
 
 
-@dataclass(frozen=True)
-class Keyed:
-    """Columns as `name__values` and `name__lengths`, key by key: TorchRec's `KeyedJaggedTensor` layout."""
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Stack(_Group):
+    """Scalar columns as one contiguous `[B, n]` tensor. Its options are defaults for its columns."""
 
-    columns: Iterable[str | Column]
+    dtype: Any = None
+    """Needed where the columns differ in type."""
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "columns", _members("Keyed", self.columns))
+
+@dataclass(frozen=True, repr=False)
+class Keyed(_Group):
+    """Columns as `name__values` and `name__lengths`, key by key: TorchRec's `KeyedJaggedTensor` layout.
+
+    Its options are defaults for its columns.
+    """
 
 
 Spec = str | Column | Stack | Keyed
@@ -112,13 +130,13 @@ def as_column(spec: object) -> Column:
     return Column(spec) if isinstance(spec, str) else spec
 
 
-def _make_plain(spec: Column | Stack) -> None:
+def _make_plain(spec: Column | _Group) -> None:
     """Replace numpy's and torch's values with Python's, which compare and print alike everywhere."""
     for field in fields(spec):
         if isinstance(value := getattr(spec, field.name), np.generic):
             object.__setattr__(spec, field.name, value.item())
-    if spec.dtype is not None:
-        object.__setattr__(spec, "dtype", dtype_name(spec.dtype))
+    if (dtype := getattr(spec, "dtype", None)) is not None:
+        object.__setattr__(spec, "dtype", dtype_name(dtype))
     if not isinstance(spec.fill, Fill | None):
         raise ArgumentError(f"fill must be a number or a string, not {spec.fill!r}")
 

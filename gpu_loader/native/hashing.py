@@ -50,6 +50,11 @@ def hash_strings(data: NDArray[np.uint8], offsets: NDArray[Any]) -> Ints:
     return ids
 
 
+def checksum(array: NDArray[Any]) -> int:
+    """The id of a contiguous array's bytes."""
+    return int(hash_strings(array, np.array([0, array.nbytes]))[0])
+
+
 @entry
 def _hash_strings(ids: int, count: int, data: int, offsets: int) -> None:
     for row in range(count):

@@ -189,3 +189,12 @@ def _from_libc(name: str) -> Callable[..., int]:
 
 c_open, c_close, c_pread = _from_libc("open"), _from_libc("close"), _from_libc("pread")
 c_realloc, c_free, c_usleep = _from_libc("realloc"), _from_libc("free"), _from_libc("usleep")
+c_madvise = _from_libc("madvise")
+
+
+@intrinsic
+def stack_bytes(builder: Any, length: Any) -> Any:
+    """Memory of a constant length that lasts until the kernel returns."""
+    with builder.goto_entry_block():
+        memory = builder.alloca(ir.ArrayType(I64, -(-length.constant // 8)))
+    return builder.ptrtoint(memory, I64)

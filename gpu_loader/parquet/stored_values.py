@@ -6,8 +6,8 @@ from gpu_loader.native.kernels import kernel
 from gpu_loader.parquet.encodings import Plain
 from gpu_loader.parquet.footer_fields import TEXT
 
-SIGNED, UNSIGNED, FLOATING, HASHED, BIG_ENDIAN, INT96 = range(6)
-"""How to take the stored bytes. Text becomes its id, and an INT96 time nanoseconds."""
+SIGNED, UNSIGNED, FLOATING, HASHED, BIG_ENDIAN, INT96, ADDRESSES = range(7)
+"""How to take the stored bytes. Text becomes its id or its address, and an INT96 time nanoseconds."""
 
 _UNIX_DAY, _DAY, _MOST_DAYS = 2_440_588, 86_400 * 10**9, 106_750
 
@@ -17,13 +17,16 @@ def widen(plain: Plain, out: int, count: int, form: int, size: int) -> int:
     """Take `count` values. Whether they are there, and all fit."""
     at = plain.at
     if size == TEXT:
-        return _hash_text(plain, out, count)
+        return _hash_text(plain, out, count) if form == HASHED else _find_text(plain, out, count)
     plain.at += count * size
     if plain.at > plain.end:
         return False
     if form == HASHED:
         for index in range(count):
             i64(out)[index] = _hash_one(at + index * size, size)
+    elif form == ADDRESSES:
+        for index in range(count):
+            i64(out)[index] = at + index * size
     elif form == BIG_ENDIAN:
         return _from_big_endian(out, at, count, size)
     elif form == INT96:
@@ -58,6 +61,18 @@ def _hash_text(plain: Plain, out: int, count: int) -> int:
         if at > end:
             return False
         i64(out)[index] = string_id(start, at)
+    plain.at = at
+    return True
+
+
+@kernel
+def _find_text(plain: Plain, out: int, count: int) -> int:
+    at, end = plain.at, plain.end
+    for index in range(count):
+        i64(out)[index] = at + 4
+        at += 4 + u32(at)[0]
+        if at > end:
+            return False
     plain.at = at
     return True
 

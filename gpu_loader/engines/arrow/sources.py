@@ -14,8 +14,9 @@ from gpu_loader.columns.recipe import Recipe, divisor
 from gpu_loader.engines.arrow.jobs import CONSTANT, PAGES, PYARROW, ROW_NUMBERS, Source
 from gpu_loader.engines.arrow.values import flatten
 from gpu_loader.errors import DataError
+from gpu_loader.native import text_table
 from gpu_loader.native.arrays import Ints
-from gpu_loader.native.kernels import Records
+from gpu_loader.native.kernels import Records, address_of
 from gpu_loader.parquet import metadata, stored_values
 from gpu_loader.parquet.footer_fields import Storage
 from gpu_loader.parquet.metadata import StoredSchema
@@ -101,6 +102,8 @@ def _source(column: BoundColumn, kind: pa.DataType | None, stored: tuple[int, ..
     bits, dtype, spec = _converted(column, lambda: null), column.dtype, column.spec
     least, greatest = (0, 0) if dtype in FLOATS else integer_range(dtype)
     form, stored_as, steps = taken or (0, "", {})
+    if column.steps:
+        steps = {**steps, "numbers": column.steps.row()}
     row = Recipe.row(
         **steps,
         buckets=divisor(spec.buckets - spec.reserve if spec.buckets else 0),
@@ -122,13 +125,15 @@ def _steps(
 ) -> tuple[int, str, _Steps] | None:
     """How to take the stored bytes, which dtype they are as they stand, and the first steps of the recipe."""
     types, whole = pa.types, {metadata.INT32: "int32", metadata.INT64: "int64"}.get(physical)
+    if column.ids:
+        return _look_up_steps(address_of(column.ids.table), kind, physical, size)
     if is_text(kind) and physical in (metadata.BYTE_ARRAY, metadata.FIXED_BYTES):
         return stored_values.HASHED, "", {}
     if types.is_boolean(kind) and physical == metadata.BOOLEAN:
         return stored_values.UNSIGNED, "bool", {}
     if (kind, physical) in ((pa.float32(), metadata.FLOAT), (pa.float64(), metadata.DOUBLE)):
         return stored_values.FLOATING, f"float{kind.bit_width}", {"floating": True}
-    if types.is_float16(kind) and size == 2 and column.dtype == "float16":
+    if types.is_float16(kind) and size == 2 and column.dtype == "float16" and not column.steps:
         return stored_values.FLOATING, "float16", {}
     if types.is_integer(kind) and whole and size == max(4, kind.byte_width):
         return _integer_steps(column, kind, whole)
@@ -149,11 +154,27 @@ def _steps(
     return None
 
 
+def _look_up_steps(table: int, kind: pa.DataType, physical: int, size: int) -> tuple[int, str, _Steps] | None:
+    if is_text(kind) and physical in (metadata.BYTE_ARRAY, metadata.FIXED_BYTES):
+        words = text_table.PREFIXED if physical == metadata.BYTE_ARRAY else size
+        return stored_values.ADDRESSES, "", {"table": table, "words": words}
+    whole = physical in (metadata.INT32, metadata.INT64)
+    if pa.types.is_decimal(kind) and not kind.scale and (whole or (physical == metadata.FIXED_BYTES and size <= 16)):
+        form = stored_values.SIGNED if whole else stored_values.BIG_ENDIAN
+        return form, "", {"table": table, "words": text_table.SIGNED}
+    if not (pa.types.is_integer(kind) and whole and size == max(4, kind.byte_width)):
+        return None
+    signed = pa.types.is_signed_integer(kind)
+    steps: _Steps = _between(*integer_range(str(kind))) if kind.bit_width < 32 else {}
+    steps |= {"table": table, "words": text_table.SIGNED if signed else text_table.UNSIGNED}
+    return stored_values.SIGNED if signed else stored_values.UNSIGNED, "", steps
+
+
 def _integer_steps(column: BoundColumn, kind: pa.DataType, whole: str) -> tuple[int, str, _Steps]:
     form = stored_values.SIGNED if pa.types.is_signed_integer(kind) else stored_values.UNSIGNED
     if kind.bit_width < 32:
         return form, "", _between(*integer_range(str(kind)))
-    if kind == pa.uint64() and not (column.spec.buckets or column.dtype == "int64"):
+    if kind == pa.uint64() and (column.steps or not (column.spec.buckets or column.dtype == "int64")):
         return form, "", _between(0, _INT64_MOST)
     return form, "" if kind == pa.uint32() else whole, {}
 

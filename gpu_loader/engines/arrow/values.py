@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from gpu_loader.columns.convert import Decoded, cast_exactly
 from gpu_loader.columns.dtypes import is_text, time_unit
 from gpu_loader.columns.layout import BoundColumn
+from gpu_loader.columns.vocabulary import TextIds, as_texts
+from gpu_loader.errors import DataError
 from gpu_loader.engines.arrow.decimals import check_digits, exact_integers, nearest_floats
 from gpu_loader.engines.arrow.raw import as_raw
 from gpu_loader.engines.flat import as_fixed, join, recount
@@ -67,9 +69,11 @@ def flat_values(column: BoundColumn, array: pa.Array) -> tuple[NDArray[Any], Mas
         return np.zeros(len(array), column.decoded_dtype), valid
     values: NDArray[Any]
     if pa.types.is_dictionary(kind):
-        if not is_text(kind.value_type) or array.dictionary.null_count:
+        if not is_text(kind.value_type) or column.ids or array.dictionary.null_count:
             return flat_values(column, array.dictionary_decode())
         values = text_ids(array.dictionary).take(_numbers(array.indices).astype(np.intp), mode="clip")
+    elif column.ids:
+        values = _ids(column, column.ids, array, valid)
     elif is_text(kind):
         values = text_ids(array)
     elif pa.types.is_boolean(kind):
@@ -86,6 +90,22 @@ def flat_values(column: BoundColumn, array: pa.Array) -> tuple[NDArray[Any], Mas
         if values.dtype.kind == "f" and column.decoded_dtype == "int64":  # Other files hold integers.
             values = cast_exactly(values if valid is None else np.where(valid, values, 0), column, "int64")
     return values.astype(column.decoded_dtype, copy=False), valid
+
+
+def _ids(column: BoundColumn, ids: TextIds, array: pa.Array, valid: Mask | None) -> NDArray[np.int64]:
+    if pa.types.is_floating(array.type) and not pa.types.is_floating(column.leaf.value_type):
+        numbers = _numbers(array) if valid is None else np.where(valid, _numbers(array), 0)
+        array = pa.array(cast_exactly(numbers, column, "int64"))  # Other files hold integers.
+    found = ids.ids(array if is_text(array.type) else as_texts(array))
+    absent = found < 0 if valid is None else (found < 0) & valid
+    if column.spec.classes and absent.any():
+        raise DataError(
+            f"column {column.leaf.name!r} holds {array[int(absent.argmax())].as_py()!r:.80}, which is not "
+            "among its classes; list it in classes=, or leave those rows out with filters="
+        )
+    if not column.spec.classes and absent.any():
+        raise MemoryError  # Only a table that counts has no id for a value, when it cannot grow.
+    return found
 
 
 def _validity(array: pa.Array) -> Mask | None:

@@ -34,7 +34,9 @@ def cudf_can_decode(column: BoundColumn) -> bool:
     kind, types = column.leaf.value_type, pa.types
     if column.origin != "file" or column.form == "raw" or column.leaf.mixed_numbers:
         return False
-    if (column.decoded_dtype, column.dtype) == ("float64", "float16"):
+    if column.ids:
+        return False  # Values are looked up on the host, in a page's dictionary rather than row by row.
+    if column.dtype == "float16" and (column.decoded_dtype == "float64" or column.steps):
         return False  # CuPy goes by way of float32, and so rounds twice.
     if types.is_decimal(kind):
         return kind.precision <= _EXACT_DIGITS and column.decoded_dtype == "float64"
