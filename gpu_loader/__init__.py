@@ -32,6 +32,7 @@ __all__ = [
     "Mix",
     "Stack",
     "StateError",
+    "Vocab",
     "World",
     "WorldError",
     "hash_id",
@@ -46,6 +47,7 @@ _MODULES = {
     "Loader": "loader",
     "Mix": "mix",
     "Stack": "columns",
+    "Vocab": "columns",
     "World": "world",
     "hash_id": "native.hashing",
     "init_distributed": "integrations.distributed",
@@ -53,7 +55,7 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from gpu_loader.catalog import Catalog
-    from gpu_loader.columns import Column, Keyed, Stack
+    from gpu_loader.columns import Column, Keyed, Stack, Vocab
     from gpu_loader.integrations.distributed import init_distributed
     from gpu_loader.loader import Loader
     from gpu_loader.mix import Mix

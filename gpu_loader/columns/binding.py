@@ -9,11 +9,17 @@ import pyarrow as pa
 
 from gpu_loader.catalog import Leaf
 from gpu_loader.columns.dtypes import FLOATS, decoded_dtype, default_dtype, fits, is_text, raw_scalar
-from gpu_loader.columns.fitted import FittedColumn, number_steps_of, options_to_fit, takes_number_steps, text_ids_of
+from gpu_loader.columns.fitted import (
+    FittedColumn,
+    number_steps_of,
+    options_to_fit,
+    takes_number_steps,
+    text_ids_of,
+)
 from gpu_loader.columns.layout import BoundColumn, Form
-from gpu_loader.columns.specs import Column, Fill
 from gpu_loader.columns.numbers import FIRST_BIN
 from gpu_loader.columns.options import chosen
+from gpu_loader.columns.specs import Column, Fill
 from gpu_loader.columns.vocabulary import NULL_ID, TextIds, Vocabulary, as_texts, kind_of
 from gpu_loader.errors import ColumnError, DataError, LoaderWarning
 from gpu_loader.native.hashing import hash_id

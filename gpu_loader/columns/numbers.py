@@ -56,7 +56,7 @@ class NumberSteps:
         values = xp.where(values < self.low, self.low, xp.where(values > self.high, self.high, values))
         self._check(name, values, xp)
         if self.edges is not None:
-            found = xp.searchsorted(xp.asarray(self.edges, "float64"), values, side="right")
+            found = xp.searchsorted(xp.asarray(self.edge_array), values, side="right")
             return xp.where(xp.isnan(values), NULL_ID, found + FIRST_BIN)
         return ((xp.log1p(values) if self.log1p else values) - self.shift) / self.spread + 0.0
 

@@ -127,7 +127,9 @@ def _is_finite(number: Any) -> bool:
 
 def _bounds(clip: Any) -> tuple[float | None, float | None]:
     if isinstance(clip, tuple | list) and len(clip) == 2:
-        low, high = (None if end == open_end else end for end, open_end in zip(clip, (-np.inf, np.inf), strict=True))
+        low, high = (
+            None if end == open_end else end for end, open_end in zip(clip, (-np.inf, np.inf), strict=True)
+        )
         ends = [float(end) for end in (low, high) if _is_finite(end)]
         if len(ends) == (low is not None) + (high is not None) and ends == sorted(ends):
             return None if low is None else ends[0], None if high is None else ends[-1]

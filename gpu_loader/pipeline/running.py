@@ -27,7 +27,7 @@ from gpu_loader.windows.block import Block, concat
 from gpu_loader.windows.protocol import PendingWindow
 from gpu_loader.windows.resident import Resident
 from gpu_loader.world import World
-from gpu_loader.world.devices import default_threads
+from gpu_loader.world.cores import default_threads
 
 # Tensors sliced at a time: enough to spread the cost of a call, too few to set off Python's collector.
 _TENSORS_AT_ONCE = 512

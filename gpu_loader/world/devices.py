@@ -1,17 +1,12 @@
-"""This rank's share of its machine: a GPU and some cores."""
+"""This rank's GPU."""
 
-import os
 from contextlib import suppress
 from numbers import Integral
-from pathlib import Path
 
 import torch
 
 from gpu_loader.errors import ArgumentError, DeviceError
 from gpu_loader.world.detection import World
-
-_CGROUPS = Path("/sys/fs/cgroup")
-_OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def resolve_device(device: int | str | torch.device | None, world: World) -> torch.device:
@@ -35,14 +30,6 @@ def resolve_device(device: int | str | torch.device | None, world: World) -> tor
     return torch.device("cuda", index)
 
 
-def default_threads(world: World) -> int:
-    """This rank's share of the cores that it may run on."""
-    own = _cores(0)
-    # Ranks that were pinned have had their share cut already, out of the cores of what started them.
-    shared = max(own, _cores(os.getppid()))
-    return max(1, min(own, int(min(shared, _cpu_quota()) / world.local_size)))
-
-
 def _parse(device: object) -> torch.device:
     if isinstance(device, torch.device):
         return device
@@ -62,32 +49,3 @@ def _own_gpu(world: World, count: int) -> int:
         return current
     # Some launchers show each rank only its own GPU.
     return world.local_rank % count
-
-
-def _cores(pid: int) -> int:
-    if not hasattr(os, "sched_getaffinity"):
-        return os.cpu_count() or 1
-    try:
-        return len(os.sched_getaffinity(pid))
-    except OSError:
-        return 1
-
-
-def _cpu_quota() -> float:
-    """The tightest cgroup limit on this process, in cores."""
-    limits = [float("inf")]
-    with suppress(OSError, ValueError):
-        quota, period = (
-            int((_CGROUPS / f"cpu/cpu.cfs_{name}_us").read_text()) for name in ("quota", "period")
-        )
-        if quota > 0:
-            limits.append(quota / period)
-    own = Path()
-    with suppress(OSError):
-        own = Path(_OWN_CGROUPS.read_text().partition("0::/")[2].partition("\n")[0])
-    for folder in (own, *own.parents):
-        # No limit is written as "max", which is not a number.
-        with suppress(OSError, ValueError):
-            quota, period = map(int, (_CGROUPS / folder / "cpu.max").read_text().split())
-            limits.append(quota / period)
-    return min(limits)

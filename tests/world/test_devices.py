@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from gpu_loader import ArgumentError, DeviceError, World
-from gpu_loader.world import devices
-from gpu_loader.world.devices import default_threads, resolve_device
+from gpu_loader.world import cores
+from gpu_loader.world.cores import default_threads
+from gpu_loader.world.devices import resolve_device
 
 RANK_3_OF_4 = World(3, 4, 3, 4)
 
@@ -79,7 +80,7 @@ def test_four_ranks_share_the_cores(monkeypatch, tmp_path, own, launcher, files,
     for name, text in {**files, "self": "1:name=systemd:/\n0::/job/step"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(devices, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(devices, "_OWN_CGROUPS", tmp_path / "self")
+    monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "_OWN_CGROUPS", tmp_path / "self")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(launcher if pid else own), raising=False)
     assert default_threads(RANK_3_OF_4) == threads

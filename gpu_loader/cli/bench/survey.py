@@ -19,7 +19,7 @@ from gpu_loader.cli.bench.shapes import SHAPES
 from gpu_loader.errors import LoaderWarning
 from gpu_loader.loader import Loader
 from gpu_loader.world import World
-from gpu_loader.world.devices import default_threads
+from gpu_loader.world.cores import default_threads
 
 EPOCHS, BUFFER = 3, 1_000_000
 # After one epoch, a way of using pyarrow that is this much slower than the best is not timed further.

@@ -18,7 +18,8 @@ from gpu_loader.columns.resolve import resolve_layout
 from gpu_loader.errors import LoaderWarning
 from gpu_loader.loader import Loader
 from gpu_loader.world import World
-from gpu_loader.world.devices import default_threads, resolve_device
+from gpu_loader.world.cores import default_threads
+from gpu_loader.world.devices import resolve_device
 
 Contestant = Callable[[], Iterable[Any]]
 

@@ -16,7 +16,7 @@ from gpu_loader.cli.demo.model import Recommender
 from gpu_loader.cli.demo.roles import Roles, choose_roles
 from gpu_loader.cli.demo.training import BAR_WIDTH, label_mean, new_optimizer, train_epoch, validation_auc
 from gpu_loader.world.collective import all_gather_bytes
-from gpu_loader.world.devices import default_threads
+from gpu_loader.world.cores import default_threads
 from gpu_loader.world.mpi import failing_together
 
 

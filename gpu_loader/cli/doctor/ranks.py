@@ -11,7 +11,7 @@ import torch
 
 from gpu_loader.world import World
 from gpu_loader.world.collective import all_gather_bytes
-from gpu_loader.world.devices import default_threads
+from gpu_loader.world.cores import default_threads
 
 
 @dataclass(frozen=True)

@@ -159,7 +159,11 @@ def _look_up_steps(table: int, kind: pa.DataType, physical: int, size: int) -> t
         words = text_table.PREFIXED if physical == metadata.BYTE_ARRAY else size
         return stored_values.ADDRESSES, "", {"table": table, "words": words}
     whole = physical in (metadata.INT32, metadata.INT64)
-    if pa.types.is_decimal(kind) and not kind.scale and (whole or (physical == metadata.FIXED_BYTES and size <= 16)):
+    if (
+        pa.types.is_decimal(kind)
+        and not kind.scale
+        and (whole or (physical == metadata.FIXED_BYTES and size <= 16))
+    ):
         form = stored_values.SIGNED if whole else stored_values.BIG_ENDIAN
         return form, "", {"table": table, "words": text_table.SIGNED}
     if not (pa.types.is_integer(kind) and whole and size == max(4, kind.byte_width)):
