@@ -144,8 +144,8 @@ def _check_number_fill(spec: Column, leaf: Leaf) -> None:
         number_steps_of(spec).apply(leaf.name, np.full(1, math.nan), None)
     except DataError:
         raise ColumnError(
-            f"the fill={spec.fill!r} of column {leaf.name!r} is transformed like any value, and is infinite or "
-            "too low for log1p; change it, or bound it with clip="
+            f"the fill={spec.fill!r} of column {leaf.name!r} is transformed like any value, and is infinite "
+            "or too low for log1p; change it, or bound it with clip="
         ) from None
 
 
@@ -165,9 +165,10 @@ def _id_of_fill(spec: Column, leaf: Leaf, ids: TextIds | None) -> int | None:
     if spec.fill is None:
         return NULL_ID if spec.vocab else None
     text = fill_text(spec, leaf)
-    if ids is not None and (found := int(ids.ids(text)[0])) < 0:
+    found = -1 if ids is None else int(ids.ids(text)[0])
+    if found < 0 and isinstance(spec.classes, Vocabulary):
         raise ColumnError(f"the fill={spec.fill!r} of column {leaf.name!r} is not among its classes; add it")
-    return None if ids is None else found
+    return None if found < 0 else found  # A fit that met no null has not made the fill a class.
 
 
 def _output_fill(spec: Column, leaf: Leaf, dtype: str) -> Fill | None:

@@ -90,8 +90,8 @@ def convert_values(column: BoundColumn, values: Array, valid: Array | None, xp: 
         return cast_exactly(column.steps.apply(column.leaf.name, values, valid, xp), column, column.dtype, xp)
     if spec.classes and column.fill is None and valid is not None and not valid.all():
         raise DataError(
-            f"column {column.leaf.name!r} holds a null, which is no class; give it one with fill=, or leave "
-            "those rows out with filters="
+            f"column {column.leaf.name!r} holds a null, which is no class; give it one with a fill= that is "
+            "among the classes, or leave those rows out with filters="
         )
     if valid is None and not spec.buckets and column.decoded_dtype == column.dtype:
         return values

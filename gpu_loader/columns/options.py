@@ -130,7 +130,7 @@ def _bounds(clip: Any) -> tuple[float | None, float | None]:
         low, high = (
             None if end == open_end else end for end, open_end in zip(clip, (-np.inf, np.inf), strict=True)
         )
-        ends = [float(end) for end in (low, high) if _is_finite(end)]
+        ends = [float(end) for end in (low, high) if end is not None and _is_finite(end)]
         if len(ends) == (low is not None) + (high is not None) and ends == sorted(ends):
             return None if low is None else ends[0], None if high is None else ends[-1]
     raise ArgumentError(f"clip takes (low, high) in that order, where either may be None, not {clip!r}")

@@ -34,7 +34,7 @@ class Recipe(Struct):
     times: int
     over: Divisor
     decimal_unit: float
-    table: int
+    texts: int
     """The address of a `TextTable`, and next the form of the words that it is given."""
     words: int
     numbers: Numbers
@@ -65,7 +65,7 @@ def apply_recipe(recipe: Recipe, out: int, wide: int, count: int) -> int:
         floating, unit = True, recipe.decimal_unit
         for index in range(count):
             f64(wide)[index] = i64(wide)[index] / unit
-    if recipe.table and not look_up(TextTable(recipe.table, 0), wide, count, recipe.words):
+    if recipe.texts and not look_up(TextTable(recipe.texts, 0), wide, count, recipe.words):
         return False
     if recipe.numbers.wanted:
         for index in range(0 if floating else count):

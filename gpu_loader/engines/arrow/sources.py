@@ -157,7 +157,7 @@ def _steps(
 def _look_up_steps(table: int, kind: pa.DataType, physical: int, size: int) -> tuple[int, str, _Steps] | None:
     if is_text(kind) and physical in (metadata.BYTE_ARRAY, metadata.FIXED_BYTES):
         words = text_table.PREFIXED if physical == metadata.BYTE_ARRAY else size
-        return stored_values.ADDRESSES, "", {"table": table, "words": words}
+        return stored_values.ADDRESSES, "", {"texts": table, "words": words}
     whole = physical in (metadata.INT32, metadata.INT64)
     if (
         pa.types.is_decimal(kind)
@@ -165,12 +165,12 @@ def _look_up_steps(table: int, kind: pa.DataType, physical: int, size: int) -> t
         and (whole or (physical == metadata.FIXED_BYTES and size <= 16))
     ):
         form = stored_values.SIGNED if whole else stored_values.BIG_ENDIAN
-        return form, "", {"table": table, "words": text_table.SIGNED}
+        return form, "", {"texts": table, "words": text_table.SIGNED}
     if not (pa.types.is_integer(kind) and whole and size == max(4, kind.byte_width)):
         return None
     signed = pa.types.is_signed_integer(kind)
     steps: _Steps = _between(*integer_range(str(kind))) if kind.bit_width < 32 else {}
-    steps |= {"table": table, "words": text_table.SIGNED if signed else text_table.UNSIGNED}
+    steps |= {"texts": table, "words": text_table.SIGNED if signed else text_table.UNSIGNED}
     return stored_values.SIGNED if signed else stored_values.UNSIGNED, "", steps
 
 
