@@ -24,6 +24,7 @@ __all__ = [
     "ColumnError",
     "DataError",
     "DeviceError",
+    "Features",
     "FileError",
     "Keyed",
     "Loader",
@@ -43,6 +44,7 @@ __all__ = [
 _MODULES = {
     "Catalog": "catalog",
     "Column": "columns",
+    "Features": "features",
     "Keyed": "columns",
     "Loader": "loader",
     "Mix": "mix",
@@ -56,6 +58,7 @@ _MODULES = {
 if TYPE_CHECKING:
     from gpu_loader.catalog import Catalog
     from gpu_loader.columns import Column, Keyed, Stack, Vocab
+    from gpu_loader.features import Features
     from gpu_loader.integrations.distributed import init_distributed
     from gpu_loader.loader import Loader
     from gpu_loader.mix import Mix

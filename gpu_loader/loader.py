@@ -9,10 +9,12 @@ import torch
 
 from gpu_loader.arguments import flag, one_of, whole_number
 from gpu_loader.catalog import Catalog
+from gpu_loader.catalog.opening import open_catalog
 from gpu_loader.columns import Columns
 from gpu_loader.columns.resolve import resolve_layout
 from gpu_loader.epochs import Epochs
 from gpu_loader.errors import ArgumentError, LoaderWarning
+from gpu_loader.features import Features
 from gpu_loader.pipeline.batches import Batch
 from gpu_loader.pipeline.delivery import Delivery, Output, describe
 from gpu_loader.pipeline.engine_choice import ENGINES, EngineChooser
@@ -36,7 +38,7 @@ class Loader(Epochs[Plan]):
         global_rank: This process's rank. The default comes from the launcher.
         global_size: The number of ranks.
         batch_size: Rows per rank per step.
-        columns: Names and specs, or `{output name: spec}`. The default is every column.
+        columns: Names and specs, `{output name: spec}`, or fitted `Features`. The default is every column.
         label: With a name, batches are `(features, tensor)`; with a list, `(features, dict)`.
         shuffle: Shuffle the row groups, and the rows inside each window, anew each epoch.
         seed: The same on every rank.
@@ -64,7 +66,7 @@ class Loader(Epochs[Plan]):
         global_size: int | None = None,
         *,
         batch_size: int = 1024,
-        columns: Columns | None = None,
+        columns: Columns | Features | None = None,
         label: str | Sequence[str] | None = None,
         shuffle: bool = False,
         seed: int = 0,
@@ -93,7 +95,10 @@ class Loader(Epochs[Plan]):
         engines = EngineChooser(engine)
         self._check_place(engines)
 
-        catalog = _open(files, filesystem, filters)
+        if isinstance(columns, Features):
+            catalog, columns = columns.catalog(files, filesystem=filesystem, filters=filters), columns.columns
+        else:
+            catalog = open_catalog(files, filesystem, filters)
         with catalog.explaining():
             layout = resolve_layout(
                 catalog.leaves,
@@ -217,22 +222,3 @@ def _ending(drop_last: bool, pad_last: bool) -> Ending:
     if drop_last and pad_last:
         raise ArgumentError("drop_last leaves the last rows out and pad_last fills them up; choose one")
     return "drop" if drop_last else "pad" if pad_last else "short"
-
-
-def _open(files: Any, filesystem: Any, filters: Any) -> Catalog:
-    if isinstance(files, list | tuple) and any(isinstance(item, Catalog) for item in files):
-        raise ArgumentError("a Loader takes one Catalog; scan all the paths together, or use Mix")
-    if not isinstance(files, Catalog):
-        catalog = Catalog.scan(files, filesystem=filesystem, filters=filters)
-    elif filesystem is None:
-        catalog = files if filters is None else files.filter(filters)
-    else:
-        raise ArgumentError(
-            "a Catalog has its own file system; pass filesystem= to Catalog.scan or Catalog.load"
-        )
-    if not catalog.num_rows:
-        fix = "check the path" if filters is None else "none passes filters=, so loosen them"
-        raise ArgumentError(
-            f"there are no rows to read in {files if isinstance(files, str) else catalog!r}; {fix}"
-        )
-    return catalog

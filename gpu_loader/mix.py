@@ -10,6 +10,8 @@ from typing import Any, Literal
 import torch
 
 from gpu_loader.arguments import one_of
+from gpu_loader.columns.fitted import FittedColumn
+from gpu_loader.columns.layout import BatchLayout
 from gpu_loader.epochs import Epochs
 from gpu_loader.errors import ArgumentError, ColumnError
 from gpu_loader.loader import Loader, LoaderParts
@@ -135,7 +137,21 @@ def _checked(loaders: Sequence[Loader]) -> tuple[Loader, ...]:
                         f"output {name!r} is {ours.get(name, 'missing')} in loader 0 and "
                         f"{theirs.get(name, 'missing')} in loader {number}; make them alike with columns="
                     )
+        _check_same_ids(first.source.layout, parts.source.layout, number)
     return tuple(loaders)
+
+
+def _check_same_ids(first: BatchLayout, other: BatchLayout, number: int) -> None:
+    """The layouts have the same outputs."""
+    by_name = {spec.name: spec.columns for spec in other.specs}
+    for spec in first.specs:
+        for ours, theirs in zip(spec.columns, by_name.get(spec.name, ()), strict=False):
+            fitted = any(isinstance(column.spec, FittedColumn) for column in (ours, theirs))
+            if ours.ids != theirs.ids or (fitted and repr(ours.steps) != repr(theirs.steps)):
+                raise ColumnError(
+                    f"output {spec.name!r} has another vocabulary or scaling in loader {number} than in "
+                    "loader 0; give all the loaders the same Features"
+                )
 
 
 def _common(name: str, values: Sequence[Any]) -> Any:

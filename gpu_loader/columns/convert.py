@@ -77,10 +77,19 @@ def zeroes_nulls(column: BoundColumn, decoded: Decoded) -> bool:
     spec, leaf = column.spec, column.leaf
     if decoded.valid is None or column.fill is not None or column.decoded_dtype in FLOATS or column.steps:
         return False
+    if spec.classes:  # Such a null raises.
+        return False
     if leaf.nesting == "fixed" and decoded.row_valid is not None and (spec.mask or _is_cut(column)):
         # A null row shows as such, so only the nulls inside other rows count.
         return int(decoded.valid.sum()) < int(decoded.row_valid.sum()) * leaf.width
     return not (spec.mask and leaf.nesting == "scalar")
+
+
+def zeroed_nulls_message(names: list[str]) -> str:
+    return (
+        f"nulls in {', '.join(map(repr, names))} become 0; choose their value with "
+        f"Column({names[0]!r}, fill=...), which also silences this"
+    )
 
 
 def convert_values(column: BoundColumn, values: Array, valid: Array | None, xp: Any = np) -> Array:

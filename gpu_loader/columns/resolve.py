@@ -12,7 +12,7 @@ import pyarrow as pa
 from gpu_loader.catalog import Leaf, find_leaf, struct_leaves
 from gpu_loader.columns.binding import bind_column, check_fitted, natural_dtype
 from gpu_loader.columns.dtypes import FLOATS
-from gpu_loader.columns.layout import ROW_INDEX, BatchLayout, BoundSpec
+from gpu_loader.columns.layout import ROW_INDEX, BatchLayout, BoundColumn, BoundSpec
 from gpu_loader.columns.specs import Column, Columns, Keyed, Stack, as_column, ordered
 from gpu_loader.errors import ArgumentError, ColumnError, LoaderWarning
 
@@ -35,9 +35,7 @@ def resolve_layout(
     for column in (column for spec in specs for column in spec.columns):
         check_fitted(column.spec, column.leaf)
     if row_index:
-        leaf = Leaf(ROW_INDEX, pa.int64(), "scalar", 1)
-        column = replace(bind_column(ROW_INDEX, Column(ROW_INDEX), leaf), origin="row")
-        specs.append(BoundSpec(ROW_INDEX, "column", (column,)))
+        specs.append(BoundSpec(ROW_INDEX, "column", (row_index_column(),)))
     for label in labels:
         taken = {each.name for each in specs} | {
             e.name for e in BatchLayout(tuple(specs), pad_last).batch_arrays
@@ -57,6 +55,11 @@ def bind_specs(leaves: Leaves, columns: Columns | None) -> list[BoundSpec]:
     """A spec that is still to be fitted is bound too, to check its options."""
     named = _all_columns(leaves) if columns is None else _named(columns)
     return [each for name, spec in named for each in _bind(name, spec, leaves)]
+
+
+def row_index_column() -> BoundColumn:
+    leaf = Leaf(ROW_INDEX, pa.int64(), "scalar", 1)
+    return replace(bind_column(ROW_INDEX, Column(ROW_INDEX), leaf), origin="row")
 
 
 def is_pandas_index(name: str) -> bool:

@@ -11,6 +11,7 @@ from functools import partial
 import torch
 
 from gpu_loader.catalog import Catalog
+from gpu_loader.columns.convert import zeroed_nulls_message
 from gpu_loader.columns.layout import BatchLayout
 from gpu_loader.engines.protocol import PassContext, memory_named
 from gpu_loader.errors import LoaderWarning
@@ -183,12 +184,7 @@ def _receive(warned: set[str], stats: Stats, pending: PendingWindow) -> Block:
     stats.resident_hits += ready.hits
     if zeroed := sorted(ready.zeroed - warned):
         warned.update(zeroed)
-        warnings.warn(
-            f"nulls in {', '.join(map(repr, zeroed))} become 0; choose their value with "
-            f"Column({zeroed[0]!r}, fill=...), which also silences this",
-            LoaderWarning,
-            stacklevel=2,
-        )
+        warnings.warn(zeroed_nulls_message(zeroed), LoaderWarning, stacklevel=2)
     return ready.block
 
 

@@ -63,7 +63,8 @@ class ArrowBackend:
         if self.filesystem.type_name in ("s3", "gcs"):  # An upload appears whole or not at all.
             self._put(path, data)
             return
-        self.filesystem.create_dir(posixpath.dirname(path))
+        if folder := posixpath.dirname(path):
+            self.filesystem.create_dir(folder)
         draft = _draft(path)
         self._put(draft, data)
         try:

@@ -1,4 +1,4 @@
-"""The package's only collectives. Every rank of the group must call them, or the others wait."""
+"""Gather bytes from all ranks, and compare them. Every rank of the group must call, or the others wait."""
 
 import hashlib
 import json
@@ -117,16 +117,22 @@ def _over_torch(group: Any, payload: bytes, counts: list[int]) -> bytes:
     import torch
     import torch.distributed as dist
 
-    from gpu_loader.world.devices import resolve_device
-
     # A sum over zeros, because all_gather would pad every rank's payload to the longest.
     joined = np.zeros(sum(counts), np.uint8)
     start = sum(counts[: group.rank()])
     joined[start : start + len(payload)] = np.frombuffer(payload, np.uint8)
-    device = "cpu" if "cpu" in dist.get_backend_config(group) else resolve_device("cuda", World.detect())
-    tensor = torch.from_numpy(joined).to(device)
+    tensor = torch.from_numpy(joined).to(device_for(group))
     dist.all_reduce(tensor, group=group)
     return tensor.cpu().numpy().tobytes()
+
+
+def device_for(group: Any) -> Any:
+    """Where a ProcessGroup's backend wants its tensors."""
+    import torch.distributed as dist
+
+    from gpu_loader.world.devices import resolve_device
+
+    return "cpu" if "cpu" in dist.get_backend_config(group) else resolve_device("cuda", World.detect())
 
 
 def _over_horovod(horovod: Any, payload: bytes, counts: list[int]) -> bytes:

@@ -1,0 +1,42 @@
+"""The catalog that a `files` argument stands for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_loader.catalog.catalog import Catalog
+from gpu_loader.catalog.filters.counting import Progress
+from gpu_loader.errors import ArgumentError
+from gpu_loader.sources.converting.options import DefaultTypes
+
+
+def open_catalog(
+    files: Any,
+    filesystem: Any,
+    filters: Any,
+    *,
+    group: Any = None,
+    progress: Progress | None = None,
+    text_types: Mapping[str, pa.DataType] | None = None,
+) -> Catalog:
+    """One with at least a row. `text_types` apply only where the files are text."""
+    if isinstance(files, list | tuple) and any(isinstance(item, Catalog) for item in files):
+        raise ArgumentError("a Loader takes one Catalog; scan all the paths together, or use Mix")
+    if not isinstance(files, Catalog):
+        csv = DefaultTypes(text_types) if text_types else None
+        catalog = Catalog.scan(
+            files, filesystem=filesystem, filters=filters, group=group, progress=progress, csv=csv
+        )
+    elif filesystem is None:
+        catalog = files.filter(filters, group=group)
+    else:
+        raise ArgumentError(
+            "a Catalog has its own file system; pass filesystem= to Catalog.scan or Catalog.load"
+        )
+    if not catalog.num_rows:
+        fix = "check the path" if filters is None else "none passes filters=, so loosen them"
+        raise ArgumentError(
+            f"there are no rows to read in {files if isinstance(files, str) else catalog!r}; {fix}"
+        )
+    return catalog

@@ -1,0 +1,83 @@
+"""Rows in memory to the arrays of a batch, by the code that the loader falls back on. Imports no torch."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_loader.columns.convert import Lists, convert, zeroed_nulls_message, zeroes_nulls
+from gpu_loader.columns.layout import BatchLayout, BoundColumn, BoundSpec
+from gpu_loader.engines.arrow.values import flatten
+from gpu_loader.errors import ArgumentError, ColumnError, DataError, LoaderWarning
+from gpu_loader.features.requests import column_names, request_column
+
+
+def encode(layout: BatchLayout, data: Any, only: str | Iterable[str] | None) -> dict[str, Any]:
+    specs, names = _chosen(layout, only), column_names(data)
+    batch: dict[str, Any] = {}
+    rows: dict[int, str] = {}
+    for spec in specs:
+        if spec.columns[0].dtype == "bfloat16":
+            raise ColumnError(
+                f"output {spec.name!r} is bfloat16, which numpy lacks; fit it as float32, and cast in the "
+                "model"
+            )
+        parts = []
+        for column in spec.columns:
+            array = request_column(column, data, names)
+            rows.setdefault(len(array), column.leaf.name)
+            if len(rows) > 1:
+                lengths = " and ".join(f"{name!r} has {count}" for count, name in rows.items())
+                raise ColumnError(f"the data's columns differ in their number of rows: {lengths}")
+            parts.append(_converted(column, array))
+        batch |= assemble(spec, parts)
+    return batch
+
+
+def _chosen(layout: BatchLayout, only: str | Iterable[str] | None) -> Sequence[BoundSpec]:
+    if only is None:
+        return layout.specs
+    wanted, known = [only] if isinstance(only, str) else list(only), [spec.name for spec in layout.specs]
+    if unknown := [name for name in wanted if name not in known]:
+        raise ArgumentError(f"only= names {unknown[0]!r}, and the outputs of these features are {known}")
+    return [spec for spec in layout.specs if spec.name in wanted]
+
+
+def _converted(column: BoundColumn, array: pa.Array) -> list[Any]:
+    if column.steps and pa.types.is_integer(column.leaf.value_type):
+        # A count that fitted an int8 so far may be larger in a request, or have a fraction.
+        column = replace(column, leaf=replace(column.leaf, value_type=pa.float64()))
+    try:
+        decoded = flatten(column, [array])
+    except ValueError as error:
+        raise DataError(f"column {column.leaf.name!r} of the data: {error}") from None
+    if column.form == "raw":
+        return [decoded.values.combine_chunks()]
+    if zeroes_nulls(column, decoded):
+        warnings.warn(zeroed_nulls_message([column.leaf.name]), LoaderWarning, stacklevel=4)
+    return convert(column, decoded)
+
+
+def assemble(spec: BoundSpec, parts: Sequence[list[Any]]) -> dict[str, Any]:
+    """One spec's outputs, from what `convert` gave for each of its columns."""
+    name, values = spec.name, [part[0] for part in parts]
+    outputs: dict[str, Any]
+    if spec.kind == "stack":
+        outputs = {name: np.stack(values, -1)}
+    elif spec.kind == "keyed":
+        lengths = [np.diff(v.offsets) if isinstance(v, Lists) else np.ones(len(v), np.int32) for v in values]
+        outputs = {
+            f"{name}__values": np.concatenate([v.values if isinstance(v, Lists) else v for v in values]),
+            f"{name}__lengths": np.concatenate(lengths, dtype=np.int32),
+        }
+    elif isinstance(only := values[0], Lists):
+        outputs = {f"{name}__values": only.values.copy(), f"{name}__offsets": only.offsets.astype(np.int32)}
+    else:
+        # A copy, since the values may still be the caller's own, or Arrow's, which cannot be written.
+        outputs = {name: only.copy() if isinstance(only, np.ndarray) else only}
+    for column, part in zip(spec.columns, parts, strict=True):
+        outputs |= {array.name: held for array, held in zip(column.arrays[1:], part[1:], strict=True)}
+    return outputs

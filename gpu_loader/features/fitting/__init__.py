@@ -1,0 +1,1 @@
+"""One pass over the rows, shared among ranks, that finds vocabularies, scales and bins."""

@@ -1,0 +1,137 @@
+"""Count distinct texts, and pass counts between ranks."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpu_loader.columns.vocabulary import NULL_ID, TextIds, texts_from
+from gpu_loader.native.arrays import Ints
+from gpu_loader.native.intrinsics import c_free, i64, prefetch, u32
+from gpu_loader.native.kernels import entry
+from gpu_loader.native.memory import release
+from gpu_loader.native.text_table import TextTable
+from gpu_loader.native.texts import text_buffers, text_ids
+
+_FIRST_ID = NULL_ID + 1
+_AHEAD = 32
+
+
+class Counted(NamedTuple):
+    """Distinct texts, and how often each occurs."""
+
+    texts: pa.Array
+    counts: Ints
+
+    def take(self, places: Ints) -> "Counted":
+        return Counted(self.texts.take(places), self.counts[places])
+
+    def where(self, kept: NDArray[np.bool_]) -> "Counted":
+        return self if kept.all() else Counted(self.texts.filter(pa.array(kept)), self.counts[kept])
+
+    def by_owner(self, ranks: int) -> list[bytes]:
+        """A part for each rank. Every rank sends a text to the same one."""
+        owners = text_ids(self.texts) % ranks
+        ordered = self.take(np.argsort(owners.astype(np.uint32), kind="stable"))
+        edges = [0, *np.cumsum(np.bincount(owners, minlength=ranks)).tolist()]
+        parts = map(slice, edges, edges[1:])
+        return [Counted(ordered.texts[part], ordered.counts[part]).as_bytes() for part in parts]
+
+    def as_bytes(self) -> bytes:
+        data, offsets = text_buffers(self.texts)
+        arrays = (
+            np.array([len(self.counts)]),
+            self.counts,
+            offsets - offsets[0],
+            data[offsets[0] : offsets[-1]],
+        )
+        return b"".join(array.data for array in arrays)
+
+    @classmethod
+    def from_bytes(cls, payload: bytes) -> "Counted":
+        count = int(np.frombuffer(payload, np.int64, 1)[0])
+        words = np.frombuffer(payload, np.int64, 2 * count + 1, 8)
+        return cls(
+            texts_from(np.frombuffer(payload, np.uint8)[16 * (count + 1) :], words[count:]), words[:count]
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Counted"]) -> "Counted":
+        """Of parts that share no text."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            pa.concat_arrays([part.texts for part in parts]), np.concatenate([p.counts for p in parts])
+        )
+
+
+class TextCounter(TextIds):
+    """As a column's `ids`, it numbers each new text as the decoder meets it. `tally` then counts the ids."""
+
+    def __init__(self) -> None:
+        self.table = TextTable.table([TextTable.row(first_id=_FIRST_ID, grows=True)])
+        self._counts = np.zeros(_FIRST_ID, np.int64)
+        # Not at exit, when a thread may still be decoding.
+        weakref.finalize(self, _free, self.table).atexit = False
+
+    @property
+    def distinct(self) -> int:
+        return int(self.table["count"][0])
+
+    def tally(self, ids: NDArray[np.int32]) -> int:
+        """Gives how many are null."""
+        counts = self._with_room()
+        counts[NULL_ID] = 0
+        _tally(counts, ids, ids.size)
+        return int(counts[NULL_ID])
+
+    def add(self, counted: Counted) -> None:
+        ids = self.ids(counted.texts)
+        if (ids < 0).any():
+            raise MemoryError
+        self._with_room()[ids] += counted.counts
+
+    def finish(self) -> Counted:
+        """All that was counted, without a copy. Nothing more can be."""
+        distinct, counts = self.distinct, self._with_room()
+        _free_slots(self.table)
+        if not distinct:
+            return Counted(pa.array([], pa.large_binary()), counts[:0])
+        offsets = self._view("offsets", np.int64, distinct + 1)
+        texts = texts_from(self._view("data", np.uint8, int(offsets[-1])), offsets)
+        counts = counts[_FIRST_ID : _FIRST_ID + distinct]
+        # A chunk's dictionary can hold values that no chosen row has.
+        return Counted(texts, counts).where(counts > 0)
+
+    def _view(self, field: str, dtype: Any, count: int) -> NDArray[Any]:
+        memory = pa.foreign_buffer(int(self.table[field]["at"][0]), count * np.dtype(dtype).itemsize, self)
+        return np.frombuffer(memory, dtype)
+
+    def _with_room(self) -> Ints:
+        if len(self._counts) < (needed := _FIRST_ID + self.distinct):
+            counts = np.zeros(2 * needed, np.int64)  # Pages that are never written cost nothing.
+            counts[: len(self._counts)] = self._counts
+            self._counts = counts
+        return self._counts
+
+
+@entry
+def _tally(counts: int, ids: int, count: int) -> None:
+    for index in range(count):
+        prefetch(counts + 8 * u32(ids)[min(index + _AHEAD, count - 1)])
+        i64(counts)[u32(ids)[index]] += 1
+
+
+@entry
+def _free_slots(table: TextTable) -> None:
+    c_free(table.slots)
+    table.slots = 0
+
+
+@entry
+def _free(table: TextTable) -> None:
+    c_free(table.slots)
+    release(table.offsets, 2)

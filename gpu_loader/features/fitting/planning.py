@@ -1,0 +1,84 @@
+"""From bound specs to what has to be fitted, and from what was found back to specs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from gpu_loader.columns.fitted import FittedColumn, options_to_fit
+from gpu_loader.columns.layout import BoundColumn, BoundSpec
+from gpu_loader.columns.options import ID_OPTIONS, Vocab, chosen
+from gpu_loader.columns.specs import Column, Keyed, Stack
+from gpu_loader.columns.vocabulary import Vocabulary
+from gpu_loader.errors import ColumnError
+from gpu_loader.features.fitting.numbers import NumberFit
+from gpu_loader.features.fitting.vocabularies import VocabularyFit
+from gpu_loader.features.statistics import only_nulls
+
+
+def vocabulary_name(spec: Column) -> str:
+    return spec.vocab.name if spec.vocab and spec.vocab.name is not None else spec.name
+
+
+def by_vocabulary(columns: Iterable[BoundColumn]) -> dict[str, tuple[Vocab, list[BoundColumn]]]:
+    shared: dict[str, tuple[Vocab, list[BoundColumn]]] = {}
+    for column in columns:
+        if column.spec.vocab is None:
+            continue
+        name = vocabulary_name(column.spec)
+        own = replace(column.spec.vocab, name=name)
+        options, members = shared.setdefault(name, (own, []))
+        if own != options:
+            raise ColumnError(
+                f"columns {members[0].spec.name!r} and {column.spec.name!r} share the vocabulary {name!r}, "
+                f"but one has {options} and the other {own}; give both the same Vocab, or each its own name="
+            )
+        members.append(column)
+    return shared
+
+
+def plan_fit(columns: Sequence[BoundColumn]) -> tuple[list[VocabularyFit], list[NumberFit]]:
+    if fitted := [column.spec.name for column in columns if isinstance(column.spec, FittedColumn)]:
+        raise ColumnError(
+            f"column {fitted[0]!r} is fitted already; fit the specs that it came from, or use "
+            "features.extended"
+        )
+    for column in columns:
+        # With no type to go by, "mean" would be hashed as a string.
+        if (
+            column.spec.fill == "mean"
+            and column.leaf.value_type == pa.null()
+            and not chosen(column.spec, ID_OPTIONS)
+        ):
+            raise only_nulls(column.leaf.name)
+    vocabularies = [
+        VocabularyFit(name, members, options)
+        for name, (options, members) in by_vocabulary(columns).items()
+        if options.values is None
+    ]
+    vocabularies += [VocabularyFit(c.name, [c], None) for c in columns if c.spec.classes is True]
+    numbers = [NumberFit(c) for c in columns if c.steps and options_to_fit(c.spec, c.leaf.value_type)]
+    return vocabularies, numbers
+
+
+def plan_extension(columns: Sequence[BoundColumn]) -> list[VocabularyFit]:
+    return [
+        VocabularyFit(name, members, options, known)
+        for name, (options, members) in by_vocabulary(columns).items()
+        if options.values is None and isinstance(known := members[0].ids, Vocabulary)
+    ]
+
+
+def specs_of(
+    bound: Iterable[BoundSpec], spec_of: Callable[[BoundColumn], Column]
+) -> dict[str, Column | Stack | Keyed]:
+    """Specs that bind as these did. Each column carries the options that it took from its group."""
+    specs: dict[str, Column | Stack | Keyed] = {}
+    for each in bound:
+        columns, first = list(map(spec_of, each.columns)), each.columns[0]
+        if each.kind == "stack":
+            chosen = all(column.dtype_chosen for column in each.columns)
+            specs[each.name] = Stack(columns, dtype=first.dtype if chosen else None)
+        else:
+            specs[each.name] = Keyed(columns) if each.kind == "keyed" else columns[0]
+    return specs

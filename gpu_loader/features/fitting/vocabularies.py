@@ -1,0 +1,182 @@
+"""Fit one vocabulary, or one column's classes, from the counts of all ranks.
+
+A rank counts the rows that it reads, and from time to time hands each count to the rank that owns the value.
+"""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from gpu_loader.columns.binding import fill_text
+from gpu_loader.columns.convert import Lists
+from gpu_loader.columns.layout import BoundColumn
+from gpu_loader.columns.options import Vocab
+from gpu_loader.columns.vocabulary import FIRST_UNKNOWN_ID, NULL_ID, Kind, Vocabulary, common_kind, kind_of
+from gpu_loader.errors import DataError, LoaderWarning
+from gpu_loader.features.fitting.counting import Counted, TextCounter
+from gpu_loader.features.fitting.ranking import ranked
+from gpu_loader.features.fitting.reading import Arrays, elements_of
+from gpu_loader.features.statistics import ColumnStats, only_nulls
+from gpu_loader.world.rank_group import RankGroup
+
+_PLAIN_INTEGER = re.compile(rb"0|-?[1-9][0-9]{0,37}")
+
+
+class VocabularyFit:
+    """With no `options`, it fits classes. With `known`, it appends to that vocabulary."""
+
+    def __init__(
+        self,
+        name: str,
+        columns: Sequence[BoundColumn],
+        options: Vocab | None,
+        known: Vocabulary | None = None,
+    ) -> None:
+        self.name, self.columns, self._options, self._known = name, columns, options, known
+        # A column that is listed twice is counted once.
+        self._distinct_columns = {column.leaf.name: column for column in columns}
+        self._seen = {leaf: [0, 0] for leaf in self._distinct_columns}
+        """Each column's values and nulls."""
+        self._read: TextCounter = TextCounter()
+        self._owned = self._read
+        self._totals = [0, 0, 0]
+        """The distinct values, their occurrences, and how many of the values are frequent enough."""
+        taken = known.size if known else FIRST_UNKNOWN_ID + (options.unknown if options else 0)
+        self._room = options.max_size - taken if options and options.max_size else None
+
+    def reads(self) -> list[BoundColumn]:
+        """Good until the next `hand_over`."""
+        return [
+            elements_of(column, self._array_name(leaf), dtype="int32", fill=NULL_ID, ids=self._read)
+            for leaf, column in self._distinct_columns.items()
+        ]
+
+    def _array_name(self, leaf: str) -> str:
+        return repr((self._options is None, self.name, leaf))
+
+    @property
+    def held(self) -> int:
+        """The distinct values that wait to be handed over."""
+        return self._read.distinct
+
+    @property
+    def candidates(self) -> int:
+        return self._totals[2]
+
+    def take(self, arrays: Arrays) -> None:
+        for leaf, seen in self._seen.items():
+            array = arrays[self._array_name(leaf)]
+            ids = array.values if isinstance(array, Lists) else array
+            nulls = self._read.tally(ids)
+            seen[:] = seen[0] + ids.size - nulls, seen[1] + nulls
+
+    def count_fills(self) -> None:
+        fills = {(c.leaf.name, fill_text(c.spec, c.leaf)[0].as_py()): c for c in self._filled_columns()}
+        for (leaf, _), column in fills.items():
+            self._read.add(Counted(fill_text(column.spec, column.leaf), np.array([self._seen[leaf][1]])))
+
+    def _filled_columns(self) -> list[BoundColumn]:
+        return [c for c in self.columns if c.spec.fill is not None and self._seen[c.leaf.name][1]]
+
+    def hand_over(self, ranks: RankGroup) -> None:
+        read, self._read = self._read, TextCounter()
+        if self._owned is read:
+            self._owned = TextCounter()
+
+        def keep(payloads: list[bytes]) -> None:
+            for payload in payloads:
+                self._owned.add(Counted.from_bytes(payload))
+
+        ranks.exchange(lambda: read.finish().by_owner(ranks.size), keep)
+
+    def shortlist(self, ranks: int) -> None:
+        """Keep only those of this rank's values that may get an id."""
+        counted, self._owned = self._owned.finish(), TextCounter()
+        self._read = self._owned
+        frequent = counted.where(counted.counts >= (self._options.min_count if self._options else 1))
+        if self._known:
+            frequent = frequent.where(self._known.ids(frequent.texts) < self._known.first_id)
+        self._totals = [len(counted.counts), int(counted.counts.sum()), len(frequent.counts)]
+        self._shortlists = [
+            ranked(frequent, self._room) if ranks > 1 and self._room is not None else frequent
+        ]
+
+    def summary(self) -> list[Any]:
+        return [self._totals, *self._seen.values()]
+
+    def merge(self, summaries: Sequence[list[Any]]) -> None:
+        """Every rank's summary, this one's among them."""
+        self._totals, *seen = (
+            [sum(numbers) for numbers in zip(*parts, strict=True)] for parts in zip(*summaries, strict=True)
+        )
+        self._seen = dict(zip(self._seen, seen, strict=True))
+
+    def gather(self, ranks: RankGroup) -> None:
+        self._shortlists = list(map(Counted.from_bytes, ranks.gather_large(self._shortlists.pop().as_bytes)))
+
+    def finish(self) -> tuple[Vocabulary, dict[str, ColumnStats]]:
+        """Also gives each column's statistics."""
+        self._check_nulls()
+        candidates, self._shortlists = Counted.joined(self._shortlists), []
+        kept = ranked(candidates, self._room) if self._options else candidates
+        del candidates
+        if self._known:
+            return self._appended(self._known, kept), {}
+        distinct, occurrences, _ = self._totals
+        shares = len(kept.counts) / distinct, int(kept.counts.sum()) / occurrences
+        stats = ColumnStats(0, 0, distinct=distinct, values_kept=shares[0], rows_kept=shares[1])
+        vocabulary = Vocabulary(kept.texts, self._kind(), self._options.unknown if self._options else 0)
+        by_leaf = {leaf: replace(stats, count=n, nulls=nulls) for leaf, (n, nulls) in self._seen.items()}
+        return vocabulary if self._options else self._sorted(vocabulary), by_leaf
+
+    def _check_nulls(self) -> None:
+        for column in () if self._known else self.columns:
+            (values, nulls), name = self._seen[column.leaf.name], column.leaf.name
+            if not values and (column.spec.fill is None or not nulls):
+                raise only_nulls(name)
+            if nulls and column.spec.fill is None and not self._options:
+                raise DataError(
+                    f"column {name!r} holds {nulls:,} null(s), and a null is no class; give it one with "
+                    "fill=, or leave those rows out with filters="
+                )
+
+    def _kind(self) -> Kind:
+        kinds = [kind_of(c.leaf.value_type) for c in self.columns if self._seen[c.leaf.name][0]]
+        for column in self._filled_columns():
+            fill, text = column.spec.fill, fill_text(column.spec, column.leaf)[0].as_py()
+            kind = kind_of(column.leaf.value_type)
+            if isinstance(fill, bytes):
+                kinds.append("binary")
+            elif isinstance(fill, str) and not (kind == "integer" and _PLAIN_INTEGER.fullmatch(text)):
+                kinds.append("string")
+            else:
+                kinds.append(kind or "integer")
+        return common_kind(filter(None, [*kinds, self._known.kind if self._known else None]))
+
+    def _appended(self, known: Vocabulary, kept: Counted) -> Vocabulary:
+        if left_out := self.candidates - len(kept.counts):
+            warnings.warn(
+                f"the vocabulary {self.name!r} is full at its max_size, so {left_out:,} new value(s) get the "
+                "ids of unknown ones; fit anew with a larger max_size",
+                LoaderWarning,
+                stacklevel=2,
+            )
+        texts = Counted.joined([Counted(known.texts, kept.counts[:0]), kept]).texts
+        return Vocabulary(texts, self._kind(), known.unknown)
+
+    def _sorted(self, classes: Vocabulary) -> Vocabulary:
+        values = classes.values if classes.kind != "string" else classes.texts
+        if classes.kind == "float" and pc.any(pc.is_nan(values)).as_py():
+            raise DataError(
+                f"column {self.columns[0].leaf.name!r} holds NaN, which is no class; leave those rows out "
+                "with filters="
+            )
+        by_text = pc.sort_indices(classes.texts)  # So that 0 and -0, which tie, have an order.
+        return Vocabulary(
+            classes.texts.take(by_text.take(pc.sort_indices(values.take(by_text)))), classes.kind, 0
+        )

@@ -1,0 +1,156 @@
+"""A request's columns as Arrow arrays of the types that the fit read, or an error that says why not."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_loader.columns.dtypes import is_text
+from gpu_loader.columns.layout import BoundColumn
+from gpu_loader.engines.arrow.tables import leaf_chunks
+from gpu_loader.errors import ArgumentError, ColumnError, DataError
+from gpu_loader.parquet.types import plain_type, storage_of
+
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_REFUSED = (pa.ArrowException, TypeError, ValueError, OverflowError)
+
+
+def column_names(data: Any) -> Collection[str]:
+    names = data if isinstance(data, Mapping) else getattr(data, "column_names", None)
+    names = getattr(data, "columns", None) if names is None else names
+    if names is None:
+        raise ArgumentError(
+            "encode takes a dict of lists or arrays, an Arrow table or a data frame, not "
+            f"{type(data).__name__}; for a list of rows, pass pyarrow.Table.from_pylist(rows)"
+        )
+    return names
+
+
+def request_column(column: BoundColumn, data: Any, names: Collection[str]) -> pa.Array:
+    leaf = column.leaf
+    if leaf.name in names:
+        array = _as_array(leaf.name, data[leaf.name])
+    elif len(leaf.path) > 1 and leaf.path[0] in names:
+        array = _inside(column, _as_array(leaf.path[0], data[leaf.path[0]]))
+    else:
+        raise ColumnError(
+            f"the data has no column {leaf.name!r}; add it, with None where a value is unknown, or choose "
+            "other outputs with only="
+        )
+    if isinstance(array.type, _LISTS) == (leaf.nesting == "scalar") and array.null_count < len(array):
+        wanted = "one value" if leaf.nesting == "scalar" else "a list"
+        raise ColumnError(f"column {leaf.name!r} is {array.type} in the data; give {wanted} for each row")
+    return _conformed(column, array)
+
+
+def _as_array(name: str, values: Any) -> pa.Array:
+    if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
+        raise ColumnError(
+            f"column {name!r} is {values!r:.60} in the data; give a list with a value for each row"
+        )
+    try:
+        if isinstance(values, np.ndarray) and values.ndim > 1:
+            return pa.FixedSizeListArray.from_arrays(
+                _as_array(name, values.reshape(-1, *values.shape[2:])), values.shape[1]
+            )
+        if not isinstance(values, pa.Array | pa.ChunkedArray):
+            values = (
+                pa.chunked_array(values) if hasattr(values, "__arrow_c_stream__") else _from_python(values)
+            )
+        return storage_of(values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values)
+    except _REFUSED as error:
+        raise ColumnError(f"column {name!r} of the data does not hold values of one type ({error})") from None
+
+
+def _from_python(values: Any) -> pa.Array:
+    try:
+        return pa.array(values)
+    except OverflowError:  # Arrow takes integers for int64.
+        nested = any(isinstance(value, list) for value in values)
+        return pa.array(values, pa.list_(pa.uint64()) if nested else pa.uint64())
+
+
+def _inside(column: BoundColumn, parent: pa.Array) -> pa.Array:
+    if parent.null_count == len(parent):
+        return pa.nulls(len(parent))
+    try:
+        return leaf_chunks(pa.table({column.leaf.path[0]: parent}), column.leaf.path)[0]
+    except (*_REFUSED, AttributeError):
+        raise ColumnError(
+            f"the data has no column {column.leaf.name!r}: {column.leaf.path[0]!r} is {parent.type}; add it, "
+            "with None where a value is unknown"
+        ) from None
+
+
+def _conformed(column: BoundColumn, array: pa.Array) -> pa.Array:
+    wanted = column.leaf.value_type
+    if array.type == wanted:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array))
+    if pa.types.is_dictionary(array.type):
+        return _conformed(column, array.dictionary_decode())
+    if isinstance(array.type, _LISTS):
+        offsets = np.zeros(len(array) + 1, np.int64)
+        np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy(), out=offsets[1:])
+        elements = _conformed(column, storage_of(array.flatten()))
+        return pa.LargeListArray.from_arrays(offsets, elements, mask=array.is_null())
+    if pa.types.is_floating(array.type) and not pa.types.is_floating(wanted) and not column.steps:
+        # numpy and pandas have no other way to say that an integer or a string is missing.
+        array = pc.if_else(pc.is_nan(array), None, array)
+        if array.null_count == len(array):
+            return pa.nulls(len(array))
+    target = _target(column, plain_type(array.type))
+    try:
+        return array if target is None else _cast(array, target, bool(column.steps))
+    except _REFUSED as error:
+        raise DataError(f"column {column.leaf.name!r} of the data does not fit {target}: {error}") from None
+
+
+def _target(column: BoundColumn, given: pa.DataType) -> pa.DataType | None:
+    """The type to cast to, if there is need."""
+    types, wanted = pa.types, column.leaf.value_type
+    if types.is_null(wanted):
+        return None
+    is_key = [is_text(kind) or types.is_integer(kind) for kind in (given, wanted)]
+    if (is_text(given) and is_text(wanted)) or (
+        column.ids and is_key[0] and (is_key[1] or types.is_decimal(wanted))
+    ):
+        return None
+    if _is_number(given) and _is_number(wanted):
+        return pa.float64() if column.steps and types.is_integer(wanted) else wanted
+    if types.is_temporal(wanted) and (given == pa.string() or _same_times(given, wanted)):
+        return wanted
+    raise ColumnError(
+        f"column {column.leaf.name!r} is {given} in the data and was {wanted} in the fit; give it that type, "
+        "as features.types lists it"
+    )
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def _same_times(given: pa.DataType, wanted: pa.DataType) -> bool:
+    if pa.types.is_timestamp(given) and pa.types.is_timestamp(wanted):
+        return (given.tz is None) == (wanted.tz is None)
+    return any(
+        test(given) and test(wanted) for test in (pa.types.is_date, pa.types.is_time, pa.types.is_duration)
+    )
+
+
+def _cast(array: pa.Array, target: pa.DataType, refuses_infinity: bool) -> pa.Array:
+    if pa.types.is_decimal(target) and pa.types.is_integer(array.type):
+        array = array.cast(pa.decimal128(20))
+    if not pa.types.is_floating(target):
+        if pa.types.is_floating(array.type) and pc.max(pc.abs(array)).as_py() >= 2**53:
+            raise ValueError("a float of that size has lost digits; give integers")
+        return array.cast(target)
+    rounded = array.cast(target, safe=False)
+    if target != pa.float64() and not refuses_infinity and pa.types.is_floating(array.type):
+        before, after = (np.isinf(each.to_numpy(zero_copy_only=False)).sum() for each in (array, rounded))
+        if after > before:
+            raise ValueError("a value is too large")
+    return rounded

@@ -1,0 +1,95 @@
+"""A table of one row for each key, as tensors in the order of a vocabulary's ids."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_loader.catalog import Catalog, find_leaf
+from gpu_loader.columns.binding import bind_column
+from gpu_loader.columns.convert import Decoded, convert, zeroed_nulls_message, zeroes_nulls
+from gpu_loader.columns.dtypes import storage
+from gpu_loader.columns.layout import BatchLayout, BoundColumn
+from gpu_loader.columns.specs import Column
+from gpu_loader.columns.vocabulary import Vocabulary, as_texts, kind_of
+from gpu_loader.engines.arrow.fallback import Fallback
+from gpu_loader.engines.reads import ReadPlanner
+from gpu_loader.errors import ColumnError, DataError, LoaderWarning
+from gpu_loader.features.encoding import assemble
+from gpu_loader.features.fitting import reading
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def side_table(catalog: Catalog, layout: BatchLayout, on: str, vocabulary: Vocabulary) -> dict[str, "Tensor"]:
+    import torch
+
+    from gpu_loader.windows.block import torch_dtype
+
+    key = _key_column(catalog, on)
+    for spec in layout.specs:
+        if spec.kind == "keyed" or spec.columns[0].form != "dense":
+            raise ColumnError(
+                f"output {spec.name!r} has no fixed shape, so it cannot be a row of a table; give a list "
+                "length=, and leave out Keyed and raw="
+            )
+    arrays = layout.batch_arrays
+    tables = {a.name: np.zeros((vocabulary.size, *a.shape), storage(str(a.dtype))) for a in arrays}
+    keys, outside, zeroed = [], 0, set[str]()
+    for key_values, *decoded in _decoded(catalog, layout, key):
+        keys.append(texts := as_texts(key_values.values.combine_chunks()))
+        ids = vocabulary.ids(texts)
+        known = (ids >= vocabulary.first_id) & texts.is_valid().to_numpy(zero_copy_only=False)
+        outside += len(ids) - int(known.sum())
+        pairs = list(zip(layout.columns, decoded, strict=True))
+        zeroed.update(column.leaf.name for column, values in pairs if zeroes_nulls(column, values))
+        parts = (convert(column, values) for column, values in pairs)
+        for spec in layout.specs:
+            for name, rows in assemble(spec, list(islice(parts, len(spec.columns)))).items():
+                tables[name][ids[known]] = rows[known]
+    _check_unique(on, pa.chunked_array(keys).drop_null())
+    if outside:
+        warnings.warn(
+            f"{outside:,} of the {catalog.num_rows:,} keys in {on!r} are not in the vocabulary, so their "
+            "rows are left out; to give every key an id, fit with Vocab(values=...)",
+            LoaderWarning,
+            stacklevel=3,
+        )
+    if zeroed:
+        warnings.warn(zeroed_nulls_message(sorted(zeroed)), LoaderWarning, stacklevel=3)
+    return {a.name: torch.from_numpy(tables[a.name]).view(torch_dtype(str(a.dtype))) for a in arrays}
+
+
+def _key_column(catalog: Catalog, on: str) -> BoundColumn:
+    key = bind_column(on, Column(on, raw=True), find_leaf(on, catalog.leaves))
+    if key.leaf.nesting != "scalar" or kind_of(key.leaf.value_type) not in ("integer", "string", "binary"):
+        raise ColumnError(
+            f"on={on!r} is {key.raw_type}; name a column with one string or integer in each row"
+        )
+    return key
+
+
+def _decoded(catalog: Catalog, layout: BatchLayout, key: BoundColumn) -> Iterator[list[Decoded]]:
+    columns, buffer = (key, *layout.columns), reading.window_rows(catalog, layout)
+    with reading.reading(catalog, layout, buffer, 1) as context, closing(Fallback(context)) as fallback:
+        planner = ReadPlanner(context, columns)
+        for window in reading.plan_rounds(catalog, buffer, 1, catalog.num_rows)[0][0]:
+            for read in planner.plan(window.pieces):
+                yield list(fallback.decode(read, columns))
+
+
+def _check_unique(on: str, keys: pa.ChunkedArray) -> None:
+    counted = pc.value_counts(keys)
+    repeated: Any = counted.filter(pc.greater(counted.field("counts"), 1))
+    if len(repeated):
+        text, count = repeated[0].as_py().values()
+        raise DataError(
+            f"the key {text.decode(errors='replace')!r} is in {count} rows of column {on!r}, and a side "
+            "table has one row for each key; remove the others, or leave them out with Catalog.filter"
+        )
