@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpu_loader.catalog.filters.expression import decode_expression, encode_expression
 from gpu_loader.catalog.inventory import FILE_ARRAYS, Inventory, Tally
 from gpu_loader.catalog.schema.file_schema import FileSchema, Location, Shape, StoredLeaf
 from gpu_loader.native.arrays import Ints
 from gpu_loader.sources.discovery import Listing
+from gpu_loader.sources.lakes.snapshot import LiveFiles, Snapshot
 
-# Bytes are stored as they are, arrays as little-endian int64, schemas in Arrow's IPC form, the rest as JSON.
+# Bytes are stored as they are, arrays as little-endian int64, schemas and tables in Arrow's IPC form, and the
+# rest as JSON.
 Members = Mapping[str, Any]
 
 
@@ -38,6 +41,26 @@ def inventory_members(inventory: Inventory) -> Members:
     for number, tally in enumerate(inventory.tallies):
         members[f"layouts/{number}"] = pa.schema(map(_leaf_field, tally.schema.leaves))
     return members
+
+
+def snapshot_members(snapshot: Snapshot) -> Members:
+    deleted = sorted(snapshot.deleted.items())
+    return {
+        "table.json": {"version": snapshot.version, "refused": dict(snapshot.refused)},
+        "table/schema": snapshot.schema,
+        "table/selected": snapshot.selected,
+        "table/keys": snapshot.keys,
+        "table/deleted": b"".join(bits.tobytes() for _, bits in deleted),
+        "table/deleted_sizes": np.array([(file, len(bits)) for file, bits in deleted], np.int64),
+    }
+
+
+def live_files_members(table: LiveFiles) -> Members:
+    return {
+        **snapshot_members(table.snapshot),
+        "row_filter": b"" if table.row_filter is None else encode_expression(table.row_filter),
+        "kept_outside": dict(table.kept_outside),
+    }
 
 
 class Archive:
@@ -71,12 +94,36 @@ class Archive:
         ]
         return Inventory(**{name: self.ints(name) for name in (*FILE_ARRAYS, "group_rows")}, tallies=tallies)
 
+    def snapshot(self) -> Snapshot | None:
+        if "table.json" not in self:
+            return None
+        facts, (files, sizes) = self.json("table.json"), self.ints("table/deleted_sizes").reshape(-1, 2).T
+        bits = np.split(np.frombuffer(self.raw("table/deleted"), np.uint8), np.cumsum(sizes))[:-1]
+        return Snapshot(
+            facts["version"],
+            self.schema("table/schema"),
+            self.schema("table/selected"),
+            pa.ipc.open_stream(self.raw("table/keys")).read_all(),
+            dict(zip(files.tolist(), bits, strict=True)),
+            facts["refused"],
+        )
+
+    def live_files(self, listing: Listing) -> LiveFiles | None:
+        if (snapshot := self.snapshot()) is None:
+            return None
+        row_filter = decode_expression(data) if (data := self.raw("row_filter")) else None
+        return LiveFiles(listing, snapshot, row_filter, self.json("kept_outside"))
+
 
 def _encode(value: Any) -> bytes:
     if isinstance(value, np.ndarray):
         return value.astype("<i8", copy=False).tobytes()
     if isinstance(value, pa.Schema):
         return bytes(value.serialize().to_pybytes())
+    if isinstance(value, pa.Table):
+        with pa.ipc.new_stream(sink := io.BytesIO(), value.schema) as writer:
+            writer.write_table(value)
+        return sink.getvalue()
     return value if isinstance(value, bytes) else json.dumps(value).encode()
 
 

@@ -1,7 +1,6 @@
 """The public face of a scanned data set."""
 
 import hashlib
-import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -64,7 +63,8 @@ class Catalog:
         """Find the files and read their footers. What is not Parquet is converted first.
 
         Args:
-            files: A path, directory, glob or URI, or a data frame, or a list of them.
+            files: A path, directory, glob or URI, or a data frame, or a list of them; or a Delta or
+                Iceberg table.
             filesystem: A pyarrow or fsspec file system that holds `files`.
             sort: Order the files naturally. With False, a list keeps its order.
             partitioning: "infer", the types of Hive keys, names for plain directories, or False for no keys.
@@ -190,13 +190,18 @@ class Catalog:
     @property
     def leaves(self) -> Mapping[str, Leaf]:
         """The columns in schema order, structs flattened, partition keys last."""
-        return MappingProxyType(self._data_set.leaves)
+        return MappingProxyType(self._data_set.selected_leaves)
 
     @property
     def from_text(self) -> bool:
         """Whether any file is delimited text or JSON Lines, whose types were worked out from its values."""
         converted = self._data_set.converted
         return bool(converted and converted.recipe and converted.recipe.has_text)
+
+    @property
+    def table_version(self) -> int | None:
+        """A Delta table's version, or an Iceberg table's snapshot id. None for other files."""
+        return self._data_set.snapshot.version if self._data_set.snapshot else None
 
     @property
     def filters(self) -> list[str]:
@@ -210,7 +215,7 @@ class Catalog:
 
     @cached_property
     def stored_rows(self) -> int:
-        """The rows in the files, before any filter or split."""
+        """The rows in the files, before any deletion, filter or split."""
         return int(self._data_set.file_rows.sum())
 
     @cached_property
@@ -226,12 +231,11 @@ class Catalog:
             arrays.append(
                 np.array([signed(rule.key) for rule in self._rules if isinstance(rule, Draw)], np.int64)
             )
-        digest = hashlib.sha256(json.dumps(self.names).encode())
-        if converted := self._data_set.converted:
-            digest.update(converted.values.encode())
+        digest = hashlib.sha256(self._data_set.identity())
         for array in arrays:
             digest.update(np.ascontiguousarray(array, "<i8").ravel().data)
-        return digest.hexdigest()[:32]
+        version = "" if self.table_version is None else f"@{self.table_version}"
+        return digest.hexdigest()[:32] + version
 
     def explaining(self) -> AbstractContextManager[None]:
         return self._data_set.explaining()

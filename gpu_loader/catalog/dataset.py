@@ -1,5 +1,6 @@
 """The files of a data set and their columns, before any filter or split."""
 
+import json
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,16 +11,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.inventory import Inventory
 from gpu_loader.catalog.schema.file_schema import FileSchema, Location
 from gpu_loader.catalog.schema.leaves import Leaf, SchemaUse, unify
 from gpu_loader.errors import ColumnError
 from gpu_loader.fetch import ScannedFiles
-from gpu_loader.native.arrays import Ints
+from gpu_loader.native.arrays import Ints, Mask
 from gpu_loader.sources.converting.converted import Converted
 from gpu_loader.sources.discovery import Listing
 from gpu_loader.sources.hive import Partitioning, Partitions, keys_above
 from gpu_loader.sources.key_types import inferred_values
+from gpu_loader.sources.lakes.snapshot import Snapshot
 from gpu_loader.storage.local import LocalStore
 from gpu_loader.storage.store import Store
 
@@ -34,6 +37,7 @@ class DataSet:
     partitioning: Partitioning
     check_times: bool = True
     converted: Converted | None = None
+    snapshot: Snapshot | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another host may hold a copy of the files, with other times.
@@ -55,7 +59,20 @@ class DataSet:
             listing.modified,
             *footers,
             self.check_times,
+            renaming=self.snapshot.renaming if self.snapshot else None,
         )
+
+    def all_groups(self) -> RowGroups:
+        """Every row that is not deleted."""
+        return RowGroups.whole(self.inventory.group_counts, self.inventory.group_rows)
+
+    def live_rows(self, groups: RowGroups, entry: int) -> Mask:
+        """Which of a row group's stored rows are not deleted. The caller may change the array."""
+        return np.ones(int(groups.stored[entry]), bool)
+
+    def identity(self) -> bytes:
+        """What the fingerprint covers beside the sizes and the row counts."""
+        return (json.dumps(self.listing.names) + (self.converted.values if self.converted else "")).encode()
 
     def locate(self, file: int, name: str) -> Location | None:
         if self.leaves[name].partition:
@@ -84,6 +101,11 @@ class DataSet:
                 leaves.pop(key, None)
                 leaves[key] = self._partition_leaf(key)
         return leaves
+
+    @property
+    def selected_leaves(self) -> dict[str, Leaf]:
+        """Those that batches may hold. A filter may use the others too."""
+        return self.leaves
 
     def _schema_uses(self) -> list[SchemaUse]:
         layout_of, rows = self.inventory.layout_of, self.file_rows

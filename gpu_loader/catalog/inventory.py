@@ -15,6 +15,7 @@ from gpu_loader.native.arrays import Ints
 from gpu_loader.parquet.footer_fields import add_counts
 from gpu_loader.parquet.limits import MAX_ROWS
 from gpu_loader.parquet.metadata import Footer, FooterParser, damaged_footer
+from gpu_loader.parquet.renaming import Renaming
 
 FILE_ARRAYS = ("footer_sizes", "footer_crcs", "layout_of", "group_counts")
 
@@ -76,8 +77,8 @@ class Inventory:
 class InventoryBuilder:
     """Takes footers one by one, in the order of their files."""
 
-    def __init__(self) -> None:
-        self._parser = FooterParser()
+    def __init__(self, renaming: Renaming | None = None) -> None:
+        self._parser, self._renaming = FooterParser(), renaming
         self._files: list[tuple[int, int, int, int]] = []
         self._group_rows: list[int] = []
         self._rows = 0
@@ -86,7 +87,7 @@ class InventoryBuilder:
         self._recent: list[_Seen] = []
 
     def add(self, data: bytes, shown: str) -> None:
-        footer = self._parser.parse(data, shown)
+        footer = self._parser.parse(data, shown, self._renaming)
         number, rows = self._schema_number(footer), footer.groups["rows"].tolist()
         self._rows += sum(rows)
         if min(rows, default=0) < 0 or self._rows > MAX_ROWS:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpu_loader.catalog.archive import Archive, inventory_members, listing_members, pack
+from gpu_loader.catalog.archive import Archive, inventory_members, listing_members, pack, snapshot_members
 from gpu_loader.catalog.converted import reopen_files
 from gpu_loader.catalog.dataset import DataSet
 from gpu_loader.catalog.filters.draws import Draw
@@ -19,6 +19,7 @@ from gpu_loader.catalog.filters.recounting import recount
 from gpu_loader.catalog.filters.selection import Rule, Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.inventory import FILE_ARRAYS
+from gpu_loader.catalog.lakes import open_table
 from gpu_loader.errors import ArgumentError, FileError
 from gpu_loader.sources.converting.converted import Recipe
 from gpu_loader.sources.discovery import as_texts
@@ -73,6 +74,7 @@ def save(data_set: DataSet, groups: RowGroups, stages: Sequence[Stage], path: An
             if each is not None
         },
         **({"converted.json": recipe.as_json()} if recipe else {}),
+        **(snapshot_members(data_set.snapshot) if data_set.snapshot else {}),
         **{f"held/{name}": getattr(groups, name) for name in _HELD if not whole},
     }
     store.write(target, pack(members))
@@ -107,6 +109,7 @@ def load(
         )
         partitioning = Partitioning(header["partitioning"], archive.schema("partition_types"))
         recipe = Recipe.of(archive.json("converted.json"), options) if "converted.json" in archive else None
+        snapshot = archive.snapshot()
         probe, relative, recorded = listing.names[0], header["relative_root"], header["root"]
     except _UNREADABLE as error:
         raise FileError(
@@ -130,6 +133,8 @@ def load(
             )
     if recipe:
         data_set = reopen_files(data_store, listing.at(folder), partitioning, recipe, inventory)
+    elif snapshot:
+        data_set = open_table(data_store, listing.at(folder), inventory, snapshot, check_times)
     else:
         data_set = DataSet(data_store, listing.at(folder), inventory, partitioning, check_times)
     return (

@@ -13,7 +13,8 @@ from gpu_loader.catalog.filters.expression import encode_expression, parse_filte
 from gpu_loader.catalog.filters.selection import Stage
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.inventory import Inventory, InventoryBuilder
-from gpu_loader.errors import WorldError
+from gpu_loader.catalog.lakes import open_table, refusing_defaults
+from gpu_loader.errors import ArgumentError, WorldError
 from gpu_loader.fetch import again_if_stale
 from gpu_loader.parquet.footer import read_footer
 from gpu_loader.sources.converting.converted import Recipe
@@ -22,6 +23,9 @@ from gpu_loader.sources.converting.frames import convert_frames, frames_in
 from gpu_loader.sources.converting.options import Reading
 from gpu_loader.sources.discovery import Listing, as_texts, common_parent, find_files
 from gpu_loader.sources.hive import Partitioning
+from gpu_loader.sources.lakes.lake import Lake
+from gpu_loader.sources.lakes.opening import lake_at, lake_of
+from gpu_loader.sources.lakes.snapshot import LiveFiles
 from gpu_loader.storage.local import LocalStore
 from gpu_loader.storage.options import StoreArguments, StoreOptions
 from gpu_loader.storage.resolve import resolve
@@ -47,6 +51,8 @@ class Scan:
     check_times: bool
     format: Any = None
     csv: Any = None
+    _formats: list[str] | None = None
+    _table: LiveFiles | None = None
     _footers: dict[int, bytes] = field(default_factory=dict)
 
     def run(self) -> tuple[DataSet, RowGroups, tuple[Stage, ...]]:
@@ -58,6 +64,10 @@ class Scan:
 
     def _open(self, listing: Listing) -> DataSet:
         store, partitioning = self._store, self._partitioning
+        if table := self._table:
+            inventory = self._read_inventory(listing)
+            snapshot = refusing_defaults(table.snapshot, table.kept_outside, inventory)
+            return open_table(store, listing, inventory, snapshot, self.check_times)
         if self._formats is None:
             return DataSet(store, listing, self._read_inventory(listing), partitioning, self.check_times)
         recipe, opened = Recipe(self._formats, self._reading, StoreOptions.of(self.options)), []
@@ -75,19 +85,20 @@ class Scan:
 
     def _filtered(self, data_set: DataSet) -> tuple[DataSet, RowGroups, tuple[Stage, ...]]:
         data_set.leaves  # noqa: B018 (A bad partition key is the scan's error, not a later one.)
-        groups = RowGroups.whole(data_set.inventory.group_counts, data_set.inventory.group_rows)
-        if self._expression is None:
-            return data_set, groups, ()
-        stages = (Stage(self._expression, {}),)
-        (groups,) = count_matches(data_set, groups, stages, self.ranks, self._footers, self._report)
-        return data_set, groups, stages
+        groups, stages = data_set.all_groups(), list[Stage]()
+        for expression in (self._table.row_filter if self._table else None, self._expression):
+            if expression is not None:
+                stages.append(Stage(expression, {}))
+                (groups,) = count_matches(data_set, groups, stages, self.ranks, self._footers, self._report)
+        return data_set, groups, tuple(stages)
 
     def _prepare(self) -> bytes:
         """Check the arguments. Only rank 0 lists, so a growing directory looks the same to all."""
         self._partitioning = Partitioning.of(self.partitioning)
         self._expression = None if self.filters is None else parse_filters(self.filters)
         self._reading, options = Reading.of(self.format, self.csv), StoreOptions.of(self.options)
-        frames = frames_in(self.files)
+        lake = lake_of(self.files, self.filesystem, options)
+        frames = None if lake else frames_in(self.files)
         converted = convert_frames(frames) if frames else None
         self._of_frames = open_frames(converted) if converted else None
         members: dict[str, Any] = {
@@ -100,17 +111,37 @@ class Scan:
         }
         if frames:
             return archive.pack(members)
-        self._store, paths = resolve(as_texts(self.files), self.filesystem, options)
+        self._store, paths = (
+            (lake.store, [lake.root]) if lake else resolve(as_texts(self.files), self.filesystem, options)
+        )
         self._given = common_parent(paths)
         if self.ranks.rank == 0:
-            asked = self._reading.format
-            self._listing = listing = find_files(self._store, paths, self.sort, asked)
-            self._formats = formats_of(self._store, listing.root, listing.names, listing.sizes, asked)
-            members["formats"] = self._formats
-            below_root = self._given[len(self._listing.root) :].strip("/")
-            members["depth"] = len(below_root.split("/")) if below_root else 0
-            members |= archive.listing_members(self._listing) if self.ranks.size > 1 else {}
+            self._list(paths, lake)
+            members |= self._listed() if self.ranks.size > 1 else {}
         return archive.pack(members)
+
+    def _list(self, paths: list[str], lake: Lake | None) -> None:
+        store, asked = self._store, self._reading.format
+        stats = [] if lake else list(store.map(store.stat, paths))
+        if lake := lake or lake_at(store, stats):
+            if self.partitioning is not None:
+                raise ArgumentError("a table's own schema decides its partitions; leave partitioning= out")
+            self._table = lake.read()
+            self._listing = self._table.listing
+        else:
+            self._listing = listing = find_files(store, paths, self.sort, asked, stats)
+            self._formats = formats_of(store, listing.root, listing.names, listing.sizes, asked)
+
+    def _listed(self) -> archive.Members:
+        """What rank 0 has found, for the others."""
+        shared = len(common_parent([self._given, self._listing.root]))
+        up, down = (path[shared:].strip("/") for path in (self._given, self._listing.root))
+        return {
+            "formats": self._formats,
+            "way_to_root": [len(up.split("/")) if up else 0, down],
+            **archive.listing_members(self._listing),
+            **(archive.live_files_members(self._table) if self._table else {}),
+        }
 
     def _agree_on_arguments(self, payloads: list[bytes]) -> None:
         first = archive.Archive(payloads[0])
@@ -125,9 +156,12 @@ class Scan:
         first = archive.Archive(payloads[0])
         self._formats = first.json("formats")
         root = self._given  # Each rank finds the root from its own paths: hosts may mount the data anywhere.
-        for _ in range(first.json("depth")):
+        up, down = first.json("way_to_root")
+        for _ in range(up):
             root = posixpath.dirname(root)
-        return first.listing(root)
+        listing = first.listing(posixpath.join(root, down) if down else root)
+        self._table = first.live_files(listing)
+        return listing
 
     def _read_inventory(self, listing: Listing) -> Inventory:
         if self.ranks.size == 1:
@@ -138,7 +172,7 @@ class Scan:
     def _read_share(self, listing: Listing) -> Inventory:
         files = range(self.ranks.rank, len(listing.names), self.ranks.size)
         keep = self._expression is not None and not isinstance(self._store, LocalStore)
-        builder, room = InventoryBuilder(), _KEPT_BYTES * keep
+        builder, room = InventoryBuilder(self._table.snapshot.renaming if self._table else None), _KEPT_BYTES * keep
         for done, (file, path, footer) in enumerate(self._read_footers(listing, files), 1):
             builder.add(footer, self._store.show(path))
             if len(footer) <= room:

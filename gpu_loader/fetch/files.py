@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpu_loader.errors import FileError
 from gpu_loader.native.arrays import Ints
+from gpu_loader.parquet.renaming import Renaming
 from gpu_loader.storage.store import Store
 
 
@@ -21,6 +22,7 @@ class ScannedFiles:
     check_times: bool
     sources: Sequence[str] | None = None
     """What to call the files, where they were converted from others."""
+    renaming: Renaming | None = None
 
     def path(self, file: int) -> str:
         return posixpath.join(self.root, self.names[file])

@@ -34,7 +34,7 @@ class FooterCache:
         if zlib.crc32(data) != files.footer_crcs[file]:
             raise files.changed(file, "its footer differs")
         known = self._kept.get(file)
-        footer = known.footer if known else self._parser.parse(data, files.show(file))
+        footer = known.footer if known else self._parser.parse(data, files.show(file), files.renaming)
         self._kept[file] = KeptFooter(footer, version)
         self._bytes += 0 if known else _weight(footer)
         if self._bytes > _BUDGET:

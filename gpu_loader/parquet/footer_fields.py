@@ -55,6 +55,9 @@ class Element(Struct):
     length: int
     repetition: int
     children: int
+    name: int
+    name_length: int
+    field_id: int
 
 
 class Group(Struct):
@@ -137,8 +140,9 @@ _ELEMENT = {
     1: Field(I32, keep="physical_type"),
     2: Field(I32, keep="length"),
     3: Field(I32, keep="repetition"),
-    4: Field(BINARY, True),
+    4: Field(BINARY, True, "name"),
     5: Field(I32, keep="children"),
+    9: Field(I32, keep="field_id"),
 }
 RULES = compile_rules(
     {

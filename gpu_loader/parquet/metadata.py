@@ -18,6 +18,7 @@ from gpu_loader.native.kernels import Records, address_of
 from gpu_loader.parquet import footer_fields as fields
 from gpu_loader.parquet.footer_fields import Chunk, Element, File, Group, Storage
 from gpu_loader.parquet.opening import open_reader
+from gpu_loader.parquet.renaming import Renamed, Renaming
 from gpu_loader.parquet.thrift import ABSENT, Reading, Rows
 
 BOOLEAN, INT32, INT64, INT96, FLOAT, DOUBLE, BYTE_ARRAY, FIXED_BYTES = range(8)
@@ -52,6 +53,8 @@ class Footer:
     has_sort_orders: bool
     groups: Records
     chunks: Records
+    renamed: Renamed | None = None
+    """Of a file in a Delta or Iceberg table."""
 
     @cached_property
     def metadata(self) -> pq.FileMetaData:
@@ -61,9 +64,21 @@ class Footer:
     def with_pyarrow(self) -> pq.ParquetReader:
         """A reader that is good for its metadata and schema only."""
         try:
-            return open_reader(pa.BufferReader(self.data))
+            return open_reader(pa.BufferReader(self._as_shown_to_pyarrow()))
         except (pa.ArrowException, OSError, ValueError) as error:
             raise _unreadable(self.shown, str(error).strip()) from None
+
+    def _as_shown_to_pyarrow(self) -> bytes:
+        if self.renamed is None:
+            return self.data
+        head, _, tail = self.data[:-_TRAILER].partition(self.schema.text)
+        # The table decides the types, and not the Arrow schema that a writer left under this key.
+        body = head + self.renamed.text + tail.replace(b"\x0cARROW:schema", b"\x0cUNUSED:arrow")
+        return body + len(body).to_bytes(4, "little") + self.data[-4:]
+
+    def is_renamed(self, column: int) -> bool:
+        """Whether a reader that parses the file's own footer would know this column by another name."""
+        return self.renamed is not None and column in self.renamed.columns
 
     @property
     def has_wrong_v2_headers(self) -> bool:
@@ -93,7 +108,7 @@ class FooterParser:
     def __init__(self) -> None:
         self._schemas: dict[bytes, StoredSchema] = {}
 
-    def parse(self, data: bytes, shown: str) -> Footer:
+    def parse(self, data: bytes, shown: str, renaming: Renaming | None = None) -> Footer:
         base = address_of(np.frombuffer(data, np.uint8))
         found, (elements, groups, chunks) = _read(data, base, shown)
         _, _, start, stop, _, _, _, _, pairs, pairs_end, writer, length, orders, orders_at, orders_end = found
@@ -113,7 +128,8 @@ class FooterParser:
             for at, end in ((pairs, pairs_end), (orders_at, orders_end))
         ]
         made_by = _text(data, base, writer, length) or b""
-        return Footer(data, shown, schema, b"".join(spans), made_by, orders > 0, groups, chunks)
+        renamed = renaming and renaming.apply(text, start, elements, shown)
+        return Footer(data, shown, schema, b"".join(spans), made_by, orders > 0, groups, chunks, renamed)
 
 
 def _text(data: bytes, base: int, address: int, length: int) -> bytes | None:
@@ -146,7 +162,7 @@ def _storage(elements: Records, shown: str) -> Records:
         raise damaged_footer(shown, "it has no schema")
     columns: list[tuple[int, ...]] = []
     open_groups = [[max(0, int(elements["children"][0])), 0, 0, 0]]
-    for kind, length, repetition, children in elements[1:].tolist():
+    for kind, length, repetition, children, *_ in elements[1:].tolist():
         while open_groups and not open_groups[-1][0]:
             open_groups.pop()
         if not open_groups:

@@ -39,6 +39,7 @@ class DataIdentity(NamedTuple):
     """What a checkpoint remembers of the files."""
 
     fingerprint: str
+    """A hash. For a Delta or Iceberg table, `@` and its version follow, which serve only for errors."""
     files: int
     rows: int
 
@@ -60,7 +61,17 @@ def write_state(data: DataIdentity, plan: Plan, position: Position) -> State:
 def read_state(state: object, data: DataIdentity, plan: Plan) -> tuple[Plan, Position]:
     """The plan and position to resume with. Raises `StateError` unless the state fits."""
     stored = unseal(state, "Loader", _TYPES, VERSION)
-    if stored["fingerprint"] != data.fingerprint:
+    (digest, _, version), (our_digest, _, our_version) = (
+        fingerprint.partition("@") for fingerprint in (stored["fingerprint"], data.fingerprint)
+    )
+    if digest != our_digest and version and our_version and version != our_version:
+        raise StateError(
+            f"the checkpoint was taken on version {version} of the table, and this is version {our_version}; "
+            f"open it as DeltaTable(path, version={version}), or for Iceberg as "
+            f"table.scan(snapshot_id={version}), or start a new epoch with set_epoch() instead of loading "
+            "this state"
+        )
+    if digest != our_digest:
         then, now = (f"{of['rows']} rows in {of['files']} files" for of in (stored, data._asdict()))
         difference = f"{then} then, {now} now"
         if then == now:

@@ -60,11 +60,20 @@ def common_parent(paths: Sequence[str]) -> str:
     return shared.rpartition("/")[0] or ("/" if all(path.startswith("/") for path in paths) else "")
 
 
-def find_files(store: Store, paths: Sequence[str], sort: bool, format: str | None = None) -> Listing:
-    """Expand every path. With `sort` off, the paths keep their order and each is sorted inside."""
+def find_files(
+    store: Store,
+    paths: Sequence[str],
+    sort: bool,
+    format: str | None = None,
+    stats: Sequence[PathInfo | None] | None = None,
+) -> Listing:
+    """Expand every path. With `sort` off, the paths keep their order and each is sorted inside.
+
+    `stats` is what is at each path, if the caller has looked already.
+    """
     anchors: list[str] = []
     found: list[PathInfo] = []
-    for path, entry in zip(paths, store.map(store.stat, paths), strict=True):
+    for path, entry in zip(paths, stats or store.map(store.stat, paths), strict=True):
         if entry is not None and not entry.is_dir:
             anchors.append(posixpath.dirname(path))
             found.append(entry)

@@ -1,4 +1,4 @@
-"""Refuse the directory of a Delta, Iceberg or Hudi table: it keeps the files of deleted rows."""
+"""Refuse to list a Delta, Iceberg or Hudi table's directory: it keeps the files of deleted rows."""
 
 import contextlib
 import posixpath
@@ -6,12 +6,15 @@ import posixpath
 from gpu_loader.errors import FileError
 from gpu_loader.storage.store import PathInfo, Store
 
-_LIVE_FILES = {
-    "a Delta": "deltalake.DeltaTable({path!r}).file_uris()",
-    "an Iceberg": "[task.file.file_path for task in table.scan().plan_files()], with pyiceberg",
-    "a Hudi": "the base files of the table's latest file slices",
+DELTA_LOG = "_delta_log"
+ICEBERG_ENDINGS = (".metadata.json", ".metadata.json.gz")
+
+_FIXES = {
+    "a Delta": "pass that directory alone, and choose its partitions with filters=",
+    "an Iceberg": "pass the pyiceberg table, or its current metadata/*.metadata.json file",
+    "a Hudi": "compact it, and pass the list of the base files of its latest file slices",
 }
-_MARKERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+_MARKERS = {DELTA_LOG: "a Delta", ".hoodie": "a Hudi"}
 
 
 def refuse_table_marker(store: Store, entry: PathInfo) -> None:
@@ -19,7 +22,7 @@ def refuse_table_marker(store: Store, entry: PathInfo) -> None:
     folder, _, name = entry.path.rpartition("/")
     if name in _MARKERS:
         raise _refusal(_MARKERS[name], store.show(folder))
-    if name.endswith((".metadata.json", ".metadata.json.gz")) and folder.endswith("/metadata"):
+    if name.endswith(ICEBERG_ENDINGS) and folder.endswith("/metadata"):
         raise _refusal("an Iceberg", store.show(posixpath.dirname(folder)))
 
 
@@ -45,7 +48,5 @@ def refuse_enclosing_table(store: Store, folder: str) -> None:
 def _refusal(kind: str, path: str) -> FileError:
     return FileError(
         f"{path} is {kind} table, whose directory also holds files that were deleted or replaced; "
-        f"pass the list of its live files instead: {_LIVE_FILES[kind].format(path=path)}. "
-        "Rows deleted inside a live file (deletion vectors, delete files) would still be read, "
-        "so compact such a table first"
+        + _FIXES[kind]
     )

@@ -50,12 +50,12 @@ class FilteringFetcher:
         return self._fetcher.footer(file)
 
     def match(self, file: int, group: int) -> Mask:
-        """Which of a row group's stored rows pass the catalog's filters."""
+        """Which of a row group's stored rows are not deleted, and pass the catalog's filters."""
         file, group = int(file), int(group)
         entry = self._groups.find(file, group)
         stored, expected = int(self._groups.stored[entry]), int(self._groups.matches[entry])
-        if expected == stored:
-            return np.ones(stored, bool)
+        if expected == stored or not self._selector.tests:
+            return self._data_set.live_rows(self._groups, entry)
         request = self._with_filter_columns.get((file, group))
         if request is None:
             request = self._selector.request(self._fetcher, file, [group], stored)

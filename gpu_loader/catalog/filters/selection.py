@@ -78,7 +78,7 @@ class Selector:
     def masks(self, request: ChunkRequest, groups: RowGroups, entry: int) -> list[Mask]:
         """For each part, which of a row group's stored rows pass every stage."""
         passes = again_if_stale(partial(self._evaluate, request, groups, entry))
-        mask, last = np.ones_like(passes[0]), len(passes) - self.parts
+        mask, last = self._data_set.live_rows(groups, entry), len(passes) - self.parts
         for at, stage in enumerate(self._stages[: last + 1]):
             if cut := stage.cuts.get((int(groups.file[entry]), int(groups.index[entry]))):
                 held, (skip, rows) = np.flatnonzero(mask), cut

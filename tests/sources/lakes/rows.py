@@ -1,0 +1,42 @@
+"""Rows for tables, and the comparison of a table with what its own library reads."""
+
+import warnings
+from itertools import pairwise
+
+import pyarrow as pa
+
+from gpu_loader import Catalog, Column, Loader, LoaderWarning
+from tests.loader import ids as plain
+
+SCHEMA = plain.SCHEMA.append(pa.field("day", pa.string()))
+DAYS = ["mon", "a b/c%41", None]
+
+
+def rows_with(ids):
+    """As `tests.loader.ids` checks them, with a `day` to partition by."""
+    columns = [ids, [2 * i for i in ids], [[i] * (i % 3) for i in ids], [DAYS[i // 5 % 3] for i in ids]]
+    return pa.table(list(map(list, columns)), SCHEMA)
+
+
+def assert_same(source, expected, key="id"):
+    """The same columns and rows as the Arrow table `expected`, both as tensors and raw."""
+    ours, theirs = source if isinstance(source, Catalog) else Catalog.scan(source), Catalog.scan(expected)
+    assert list(ours.leaves) == list(theirs.leaves)
+    assert ours.num_rows == len(expected)
+    for raw in (False, True):
+        assert _rows(ours, key, raw) == _rows(theirs, key, raw)
+
+
+def _rows(catalog, key, raw):
+    columns = [Column(name, raw=raw) for name in catalog.leaves]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", LoaderWarning)  # Of nulls that become 0.
+        (batch,) = Loader(catalog, batch_size=2**20, columns=columns, transform=dict, device="cpu", threads=1)
+    values = {name: each.to_pylist() if raw else each.tolist() for name, each in batch.items()}
+    for name in [name.removesuffix("__offsets") for name in values if name.endswith("__offsets")]:
+        flat = values.pop(f"{name}__values")
+        values[name] = [flat[start:stop] for start, stop in pairwise(values.pop(f"{name}__offsets"))]
+    rows = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+    rows.sort(key=lambda row: row[key])
+    kinds = {name: str(each.dtype) for name, each in batch.items() if not raw}
+    return kinds, [{name: "NaN" if v != v else v for name, v in row.items()} for row in rows]
