@@ -123,7 +123,7 @@ class Scan:
     def _list(self, paths: list[str], lake: Lake | None) -> None:
         store, asked = self._store, self._reading.format
         stats = [] if lake else list(store.map(store.stat, paths))
-        if lake := lake or lake_at(store, stats):
+        if lake := lake or lake_at(store, stats, self.filesystem is not None):
             if self.partitioning is not None:
                 raise ArgumentError("a table's own schema decides its partitions; leave partitioning= out")
             self._table = lake.read()
@@ -172,7 +172,10 @@ class Scan:
     def _read_share(self, listing: Listing) -> Inventory:
         files = range(self.ranks.rank, len(listing.names), self.ranks.size)
         keep = self._expression is not None and not isinstance(self._store, LocalStore)
-        builder, room = InventoryBuilder(self._table.snapshot.renaming if self._table else None), _KEPT_BYTES * keep
+        builder, room = (
+            InventoryBuilder(self._table.snapshot.renaming if self._table else None),
+            _KEPT_BYTES * keep,
+        )
         for done, (file, path, footer) in enumerate(self._read_footers(listing, files), 1):
             builder.add(footer, self._store.show(path))
             if len(footer) <= room:

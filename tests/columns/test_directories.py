@@ -34,12 +34,12 @@ def test_clutter_beside_the_data(tmp_path):
     assert lists(only_batch(root)) == {"x": [0, 1, 2, 3, 4]}
 
 
-def test_a_delta_table_is_refused_and_its_live_files_are_not(tmp_path):
+def test_a_glob_in_a_delta_table_is_refused_and_a_list_of_its_files_is_not(tmp_path):
     write(tmp_path, {"x": [-1]}, {"x": [1]})
     (tmp_path / "_delta_log").mkdir()
     (tmp_path / "_delta_log" / f"{0:020}.json").write_text("{}")
     with pytest.raises(LoaderError, match="Delta"):
-        Loader(tmp_path)
+        Loader(tmp_path / "*.parquet")
     assert lists(only_batch([tmp_path / "part-1.parquet"])) == {"x": [1]}
 
 

@@ -186,14 +186,15 @@ def test_text_is_read_where_there_is_no_parquet(tmp_path, name, given):
 
 @pytest.mark.parametrize(
     ("marker", "advice"),
-    [("_delta_log/0.json", "DeltaTable"), ("metadata/v1.metadata.json", "plan_files"), (".hoodie/x", "Hudi")],
+    [("_delta_log/0.json", "alone"), ("metadata/v1.metadata.json", "metadata.json"), (".hoodie/x", "Hudi")],
 )
 def test_a_table_with_dead_files_is_refused(tmp_path, marker, advice):
     folder = "data/d=1" if "metadata" in marker else "d=1"
     live = write(tmp_path / "t" / folder / "a.parquet", {"id": [1]})
     (tmp_path / "t" / marker).parent.mkdir()
     (tmp_path / "t" / marker).touch()
-    for given in ["", "t", f"t/{folder}", "t/**/*.parquet", "**/*.parquet", f"*/{folder}/*.parquet"]:
+    whole = "t/*" if "delta" in marker else "t"  # A Delta table's own directory is read through its log.
+    for given in ["", whole, f"t/{folder}", "t/**/*.parquet", "**/*.parquet", f"*/{folder}/*.parquet"]:
         with pytest.raises(FileError, match=f"{re.escape(str(tmp_path))}/t is .*{advice}"):
             Catalog.scan(f"{tmp_path}/{given}")
     assert values([live]) == [1]

@@ -134,10 +134,10 @@ def test_credentials_stay_out_of_all_that_is_shown_or_stored(bucket, clicks, tmp
         assert secret not in repr(texts)
 
 
-def test_a_delta_table_in_a_bucket_is_refused(bucket, clicks):
+def test_a_listing_that_enters_a_delta_table_is_refused(bucket, clicks):
     bucket.upload(clicks, "t/")
     bucket.put("t/_delta_log/0.json", b"{}")
-    for path in ("", "t", "t/day=1"):
+    for path in ("", "t/day=1"):
         with pytest.raises(FileError, match=f"s3://{bucket.name}/t is a Delta table"):
             Catalog.scan(bucket.uri(path))
 

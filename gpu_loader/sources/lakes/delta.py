@@ -40,6 +40,7 @@ _FEATURES = {
 class DeltaLake(Lake):
     table: Any = None
     """A `DeltaTable`. Without one, the latest version is read."""
+    own_filesystem: bool = False
 
     @classmethod
     def of(cls, table: Any, filesystem: Any, options: StoreOptions) -> "DeltaLake":
@@ -59,7 +60,7 @@ class DeltaLake(Lake):
         require("deltalake", "delta", self.store.show(self.root))
         from deltalake import DeltaTable
 
-        uri, options = log_address(self.store, self.root)
+        uri, options = log_address(self.store, self.root, self.own_filesystem)
         with log_blamed("deltalake", self.store, self.root, tuple(secrets_in(options))):
             return self._live_files(DeltaTable(uri, storage_options=options))
 
@@ -89,7 +90,9 @@ class DeltaLake(Lake):
             schema,
             pa.table(keys),
             {file: deleted[paths[at]] for file, at in enumerate(order) if paths[at] in deleted},
-            dict.fromkeys(_variants(json.loads(table.schema().to_json()), ()), "is a variant, which is not supported"),
+            dict.fromkeys(
+                _variants(json.loads(table.schema().to_json()), ()), "is a variant, which is not supported"
+            ),
         )
         return LiveFiles(listing, snapshot)
 

@@ -1,5 +1,6 @@
 """deltalake reads the log and pyarrow the data, so each must be told what the other knows of the store."""
 
+import math
 import os
 from collections.abc import Mapping
 from pathlib import PurePosixPath
@@ -30,13 +31,18 @@ _S3_ALIASES = {
     "s3_assume_role_arn": "iam_role_arn",
 }
 _S3_FLAGS = {"anonymous": "skip_signature", "force_virtual_addressing": "virtual_hosted_style_request"}
+_CLOUDS = ("gs://", "abfs://", "abfss://", "hdfs://", "viewfs://")
 
 
-def log_address(store: Store, root: str) -> tuple[str, dict[str, str]]:
-    """The URI and the `storage_options` with which deltalake finds a directory of ours."""
+def log_address(store: Store, root: str, own_filesystem: bool) -> tuple[str, dict[str, str]]:
+    """The URI and the `storage_options` with which deltalake finds a directory of ours.
+
+    `own_filesystem` is whether the caller passed one, whose settings the environment may not have.
+    """
     if not isinstance(store, RemoteStore):
         return PurePosixPath(root).as_uri(), {}
     filesystem, shown = store.backend.filesystem, store.show(root)
+    limits = {"timeout": f"{math.ceil(store.options.timeout)}s", "max_retries": str(store.options.retries)}
     if isinstance(filesystem, pafs.S3FileSystem):
         given = filesystem.__reduce__()[1][0]  # pyarrow shows its settings in no other way.
         if given["endpoint_override"] and not is_uri(given["endpoint_override"]):
@@ -45,10 +51,13 @@ def log_address(store: Store, root: str) -> tuple[str, dict[str, str]]:
         options |= {f"aws_{theirs}": "true" for ours, theirs in _S3_FLAGS.items() if given[ours]}
         if given["endpoint_override"].startswith("http:"):
             options["aws_allow_http"] = "true"
-        return f"s3://{quote(root)}", options
+        return f"s3://{quote(root)}", options | limits
+    if shown.startswith(_CLOUDS) and not (own_filesystem or store.query or any(store.secrets)):
+        return quote(shown, safe="/:@"), limits  # Both libraries find their credentials in the environment.
     raise ArgumentError(
         f"{shown} is a Delta table, and deltalake cannot read its log through this file system; pass "
-        "deltalake.DeltaTable(uri, storage_options=...) in place of the path"
+        "deltalake.DeltaTable(uri, storage_options=...) in place of the path, and the file system "
+        "as filesystem="
     )
 
 

@@ -65,4 +65,6 @@ def _positions(store: Store, path: str, kind: str) -> Iterator[tuple[str, Ints]]
         for location, positions in zip(by_file["file_path"].to_pylist(), by_file["pos_list"], strict=True):
             yield location, positions.values.to_numpy()
     else:
-        raise FileError(f"{store.show(path)} is a delete file in {kind}, which is not supported; compact first")
+        raise FileError(
+            f"{store.show(path)} is a delete file in {kind}, which is not supported; compact first"
+        )

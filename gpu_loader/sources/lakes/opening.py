@@ -20,7 +20,9 @@ def lake_of(files: Any, filesystem: Any, options: StoreOptions) -> Lake | None:
     delta, iceberg = _classes("deltalake", "DeltaTable"), _classes("pyiceberg.table", "Table")
     scans = _classes("pyiceberg.table", "BaseScan", "TableScan")
     if isinstance(files, list | tuple) and any(isinstance(item, delta + iceberg + scans) for item in files):
-        raise ArgumentError("files is a list that holds a table; pass the table alone, or join several with Mix")
+        raise ArgumentError(
+            "files is a list that holds a table; pass the table alone, or join several with Mix"
+        )
     if isinstance(files, delta):
         return DeltaLake.of(files, filesystem, options)
     if isinstance(files, iceberg + scans):
@@ -28,7 +30,7 @@ def lake_of(files: Any, filesystem: Any, options: StoreOptions) -> Lake | None:
     return None
 
 
-def lake_at(store: Store, found: Sequence[PathInfo | None]) -> Lake | None:
+def lake_at(store: Store, found: Sequence[PathInfo | None], own_filesystem: bool) -> Lake | None:
     """The table, if the only path is a Delta table's directory or an Iceberg table's metadata file."""
     if len(found) != 1 or (entry := found[0]) is None:
         return None
@@ -36,7 +38,7 @@ def lake_at(store: Store, found: Sequence[PathInfo | None]) -> Lake | None:
         return IcebergLake.at(store, entry.path) if entry.path.endswith(ICEBERG_ENDINGS) else None
     with suppress(FileError):  # A key may open the data and nothing around it.
         if (log := store.stat(posixpath.join(entry.path, DELTA_LOG))) and log.is_dir:
-            return DeltaLake(store, entry.path)
+            return DeltaLake(store, entry.path, None, own_filesystem)
     return None
 
 

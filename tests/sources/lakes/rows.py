@@ -6,6 +6,7 @@ from itertools import pairwise
 import pyarrow as pa
 
 from gpu_loader import Catalog, Column, Loader, LoaderWarning
+from gpu_loader.catalog.lake_rows import table_batches, table_schema
 from tests.loader import ids as plain
 
 SCHEMA = plain.SCHEMA.append(pa.field("day", pa.string()))
@@ -25,6 +26,14 @@ def assert_same(source, expected, key="id"):
     assert ours.num_rows == len(expected)
     for raw in (False, True):
         assert _rows(ours, key, raw) == _rows(theirs, key, raw)
+    if ours.table_version is not None:
+        assert_same_arrow(ours, expected, key)
+
+
+def assert_same_arrow(catalog, expected, key="id"):
+    batches = [batch for file in range(len(catalog.names)) for batch in table_batches(catalog, file)]
+    rows = pa.Table.from_batches(batches, table_schema(catalog))
+    assert rows.sort_by(key).to_pylist() == expected.sort_by(key).to_pylist()
 
 
 def _rows(catalog, key, raw):

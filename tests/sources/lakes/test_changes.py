@@ -46,7 +46,14 @@ def test_renamed_added_and_dropped_columns(tmp_path, name):
     table = MAPPED[name](tmp_path, old.schema, ["k"])
     table.append(old)
     first = table.version()
-    for before, after in (("a", "spare"), ("b", "a"), ("spare", "b"), ("s.u", "é " * 70), ("s", "z"), ("t", "l")):
+    for before, after in (
+        ("a", "spare"),
+        ("b", "a"),
+        ("spare", "b"),
+        ("s.u", "é " * 70),
+        ("s", "z"),
+        ("t", "l"),
+    ):
         table.rename(before, after)
     table.drop("gone")
     for column, kind in (("gone", pa.int64()), ("z.w", pa.float64()), ("list", pa.list_(pa.int64()))):
@@ -110,7 +117,7 @@ def test_widened_columns_have_the_new_type_before_any_file_does(kind, tmp_path):
     table = kind(tmp_path, rows.schema)
     table.append(rows)
     if kind is Delta:
-        table.require("typeWidening", "timestampNtz")
+        table.require("timestampNtz")
     for name, wider in zip(names[1:], columns, strict=True):
         table.retype(name, wider.strip())
     assert_same(table.path(), pa.table([[0, 1], *(a.cast(wider) for a, wider in columns.values())], names))
@@ -125,6 +132,10 @@ def test_a_file_that_contradicts_its_table_spoils_only_that_column(tmp_path):
     for name, kind in (("text", "long"), ("plain", {"type": "struct", "fields": [inner]}), ("s", "long")):
         table.retype(name, kind)
     assert values(tmp_path) == [1]
-    for name, words in (("text", "int64 in the table .* string in"), ("plain", "a struct"), ("s", "a struct")):
+    for name, words in (
+        ("text", "int64 in the table .* string in"),
+        ("plain", "a struct"),
+        ("s", "a struct"),
+    ):
         with pytest.raises(ColumnError, match=f"{words} .*parquet; leave it out"):
             Loader(tmp_path, columns=[name])

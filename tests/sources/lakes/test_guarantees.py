@@ -5,6 +5,7 @@ import pickle
 import shutil
 from itertools import islice
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from hypothesis import given, settings
@@ -15,7 +16,7 @@ from tests import jobs
 from tests.catalog.tables import values
 from tests.loader.ids import epoch_of, ids_of, ranks, real, run_leg
 from tests.sources.lakes.rows import SCHEMA, assert_same, rows_with
-from tests.sources.lakes.writers import Delta
+from tests.sources.lakes.writers import Delta, Iceberg
 
 pytestmark = pytest.mark.filterwarnings("ignore:a shuffle window")
 
@@ -56,7 +57,12 @@ def test_filters_splits_and_samples_never_bring_a_deleted_row_back(lake):
     catalog, oracle = Catalog.scan(lake.path()), lake.oracle()
     live = sorted(oracle["id"].to_pylist())
     assert len(live) == 41
-    for test in (pc.field("twice") >= 0, pc.field("twice") > 50, pc.field("day") == "mon", pc.field("day").is_null()):
+    for test in (
+        pc.field("twice") >= 0,
+        pc.field("twice") > 50,
+        pc.field("day") == "mon",
+        pc.field("day").is_null(),
+    ):
         assert_same(catalog.filter(test), oracle.filter(test))
         assert_same(Catalog.scan(lake.open(), filters=test), oracle.filter(test))
     for by in (None, "id"):
@@ -113,13 +119,16 @@ def test_a_table_that_changes_during_training(kind, tmp_path):
 
 
 def test_a_state_fits_the_versions_that_have_the_same_rows(kind, tmp_path):
-    table = kind(tmp_path / "t", SCHEMA, ["day"])
+    table = kind(tmp_path / "t", SCHEMA, ["day"], **{"mapping": None} if kind is Delta else {})
     table.append(rows_with(range(30)))
     listed = Loader(table.data_files(), columns=["id"], batch_size=7)
     next(iter(listed))
     state = listed.state_dict()
-    table.rename("twice", "double")
-    for loader in (Loader(table.path(), columns=["id"], batch_size=7), Loader(table.data_files(), columns=["id"])):
+    table.add_column("more", pa.int64())
+    for loader in (
+        Loader(table.path(), columns=["id"], batch_size=7),
+        Loader(table.data_files(), columns=["id"]),
+    ):
         loader.load_state_dict(state)
         state = loader.state_dict()
         assert [i for batch in loader for i in batch["id"].tolist()] == values(table.data_files())[7:]
@@ -142,15 +151,19 @@ def test_deleting_another_row_of_the_same_row_group_is_another_table(tmp_path):
         Loader(other.path(), columns=["id"]).load_state_dict(Loader(one.path(), columns=["id"]).state_dict())
 
 
-def test_ranks_that_share_a_scan_take_rank_0s_version(kind, tmp_path):
-    table = kind(tmp_path / "t", SCHEMA, ["day"])
-    table.append(rows_with(range(30)))
-    old = table.path()
-    table.hide([4, 5, 6, 20])
-    table.rename("twice", "double")
-    jobs.run(jobs.mpirun(2, "-m", "tests.sources.lakes.shared_scan", tmp_path, table.path(), old), cwd=jobs.ROOT)
-    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
-    assert first["fingerprint"] == second["fingerprint"]
-    assert first["fingerprint"].endswith(f"@{table.version()}")
-    assert sorted(first["values"] + second["values"]) == [2 * i for i in range(2, 30) if i not in (4, 5, 6, 20)]
-    assert (first["read the log"], second["read the log"]) == (True, False)
+def test_ranks_that_share_a_scan_take_rank_0s_version(tmp_path):
+    tables, paths = [kind(tmp_path / kind.__name__, SCHEMA, ["day"]) for kind in (Delta, Iceberg)], []
+    for table in tables:
+        table.append(rows_with(range(30)))
+        old = table.path()
+        table.hide([4, 5, 6, 20])
+        table.rename("twice", "double")
+        paths += [table.path(), old]
+    jobs.run(jobs.mpirun(2, "-m", "tests.sources.lakes.shared_scan", tmp_path, *paths), cwd=jobs.ROOT)
+    reports = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    for table, first, second in zip(tables, *reports, strict=True):
+        assert first["fingerprint"] == second["fingerprint"]
+        assert first["fingerprint"].endswith(f"@{table.version()}")
+        doubles = [2 * i for i in range(2, 30) if i not in (4, 5, 6, 20)]
+        assert sorted(first["values"] + second["values"]) == doubles
+        assert (first["read a log"], second["read a log"]) == (True, False)

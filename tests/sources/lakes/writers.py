@@ -19,8 +19,8 @@ import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 from pyiceberg import manifest
 from pyiceberg.catalog.memory import InMemoryCatalog
-from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.io.pyarrow import _pyarrow_to_schema_without_ids
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.types import IcebergType
 from pyroaring import BitMap64
 
@@ -88,7 +88,8 @@ class Delta(_Table):
         return self.open().file_uris()
 
     def oracle(self, version=None):
-        return pa.table(self.open(version).scan())
+        table = self.open(version)
+        return pa.table(table.scan()).cast(pa.schema(table.schema().to_arrow()))  # It gives string views.
 
     def append(self, rows):
         writing = deltalake.WriterProperties(max_row_group_size=self._group_rows, compression="SNAPPY")
@@ -120,7 +121,10 @@ class Delta(_Table):
         *parents, last = name.split(".")
         added = json.loads(deltalake.Schema.from_arrow(pa.schema({last: kind})).to_json())["fields"][0]
         number = 100 + self.version()
-        added["metadata"] = {"delta.columnMapping.id": number, "delta.columnMapping.physicalName": f"c{number}"}
+        added["metadata"] = {
+            "delta.columnMapping.id": number,
+            "delta.columnMapping.physicalName": f"c{number}",
+        }
         self._alter([*parents, None], lambda fields, _: fields.append(added), number)
 
     def rename(self, name, new):
