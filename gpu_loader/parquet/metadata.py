@@ -128,7 +128,7 @@ class FooterParser:
             for at, end in ((pairs, pairs_end), (orders_at, orders_end))
         ]
         made_by = _text(data, base, writer, length) or b""
-        renamed = renaming and renaming.apply(text, start, elements, shown)
+        renamed = renaming.apply(text, start, elements, shown) if renaming else None
         return Footer(data, shown, schema, b"".join(spans), made_by, orders > 0, groups, chunks, renamed)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -72,7 +72,7 @@ class DeltaLake(Lake):
                     "drop the feature, or copy the table to plain Parquet"
                 )
         actions, version = pa.table(table.get_add_actions()), table.version()
-        paths = [self._path(text) for text in actions["path"].to_pylist()]
+        paths = [self._path(text, self.root) for text in actions["path"].to_pylist()]
         listing, order = list_files(self.store, self.root, paths, actions["size_bytes"].to_pylist(), version)
         metadata = table.metadata()
         mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
@@ -83,42 +83,47 @@ class DeltaLake(Lake):
             .take(order)
             for name in metadata.partition_columns
         }
-        deleted = self._deleted(table, actions, paths)
+        deleted = self._deleted(table, actions)
         snapshot = Snapshot(
             version,
             schema,
             schema,
             pa.table(keys),
-            {file: deleted[paths[at]] for file, at in enumerate(order) if paths[at] in deleted},
+            {file: deleted[at] for file, at in enumerate(order) if at in deleted},
             dict.fromkeys(
                 _variants(json.loads(table.schema().to_json()), ()), "is a variant, which is not supported"
             ),
         )
         return LiveFiles(listing, snapshot)
 
-    def _path(self, escaped: str) -> str:
+    def _path(self, escaped: str, root: str) -> str:
         if is_uri(escaped) or escaped.startswith("file:/"):
             return path_of(unquote(escaped), self.store, self.root)
-        return posixpath.normpath(posixpath.join(self.root, unquote(escaped)))
+        return posixpath.normpath(posixpath.join(root, unquote(escaped)))
 
-    def _deleted(self, table: Any, actions: pa.Table, paths: Sequence[str]) -> dict[str, Bits]:
-        deleted = {}
+    def _deleted(self, table: Any, actions: pa.Table) -> dict[int, Bits]:
+        """By the file's place in `actions`."""
+        root = self._path(table.table_uri, self.root)  # Unlike ours, with its links followed.
+        paths = [self._path(text, root) for text in actions["path"].to_pylist()]
+        places, deleted = {path: at for at, path in enumerate(paths)}, {}
         for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
             for uri, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
-                deleted[self._path(uri)] = as_bits(~kept.values.to_numpy(zero_copy_only=False))
+                deleted[places[self._path(uri, root)]] = as_bits(~kept.values.to_numpy(zero_copy_only=False))
         vectors = actions["deletion_vector"].to_pylist() if "deletion_vector" in actions.column_names else []
-        for path, vector in zip(paths, vectors, strict=False):
-            found = int(np.bitwise_count(deleted[path]).sum()) if path in deleted else 0
+        for at, vector in enumerate(vectors):
+            found = int(np.bitwise_count(deleted[at]).sum()) if at in deleted else 0
             if vector and found != vector["cardinality"]:
                 raise FileError(
-                    f"the deletion vector of {self.store.show(path)} hides {found:,} rows, and the table's "
-                    f"log says {vector['cardinality']:,}; restore the table"
+                    f"the deletion vector of {self.store.show(paths[at])} hides {found:,} rows, and the "
+                    f"table's log says {vector['cardinality']:,}; restore the table"
                 )
         return deleted
 
 
 def _field(field: pa.Field, mode: str) -> pa.Field:
     kind, facts = _type(field.type, mode), field.metadata or {}
+    if b"delta.columnMapping.id" not in facts:  # The two parts of a variant.
+        mode = "none"
     if mode == "id":
         return table_field(field.name, kind, int(facts[b"delta.columnMapping.id"]), [])
     stored = facts[b"delta.columnMapping.physicalName"].decode() if mode == "name" else field.name

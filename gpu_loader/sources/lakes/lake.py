@@ -50,8 +50,8 @@ def path_of(location: str, store: Store, known: str) -> str:
 def require(package: str, extra: str, shown: str) -> None:
     if find_spec(package) is None:
         raise ArgumentError(
-            f"reading the table {shown} needs {package}, which is not installed; run `pip install {package}`, "
-            f"or `pip install '.[{extra}]'` in gpu-loader's source folder"
+            f"reading the table {shown} needs {package}, which is not installed; run "
+            f"`pip install {package}`, or `pip install '.[{extra}]'` in gpu-loader's source folder"
         )
 
 

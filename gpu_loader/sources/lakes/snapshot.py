@@ -75,7 +75,7 @@ class LiveFiles(NamedTuple):
     snapshot: Snapshot
     row_filter: pc.Expression | None = None
     kept_outside: Mapping[str, Sequence[int]] = MappingProxyType({})
-    """For columns other than the keys, the files whose rows have a value even if the file lacks the column."""
+    """For columns other than the keys, the files whose rows have a value even without the column."""
 
 
 def as_bits(deleted: Mask) -> Bits:

@@ -37,7 +37,18 @@ def test_the_tables_that_spark_wrote(real_inputs, name):
         assert_same(catalog, pa.table(rows), key=list(rows)[-1])
 
 
-def test_a_checkpoint_and_a_compaction(table):
+@pytest.mark.parametrize("folder", ["plain", "a b#é"])
+def test_a_table_behind_a_link_keeps_its_deletions(table, tmp_path, folder):
+    table.hide([3])
+    shutil.move(table.location, tmp_path / folder)
+    (tmp_path / "link").symlink_to(tmp_path / folder)
+    for files in (tmp_path / "link", tmp_path / folder, DeltaTable(tmp_path / "link")):
+        assert values(files) == [0, 1, 2, 4, 5, 6, 7, 8, 9]
+
+
+def test_a_checkpoint_and_a_compaction(tmp_path):
+    table = Delta(tmp_path, SCHEMA, mapping=None)
+    table.append(rows_with(range(10)))
     table.append(rows_with(range(10, 20)))
     table.open().optimize.compact()
     table.hide([3, 15])
