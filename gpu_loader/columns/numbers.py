@@ -58,7 +58,7 @@ class NumberSteps:
         if self.edges is not None:
             found = xp.searchsorted(xp.asarray(self.edge_array), values, side="right")
             return xp.where(xp.isnan(values), NULL_ID, found + FIRST_BIN)
-        return ((xp.log1p(values) if self.log1p else values) - self.shift) / self.spread + 0.0
+        return ((_log1p_of(values) if self.log1p else values) - self.shift) / self.spread + 0.0
 
     @cached_property
     def _record(self) -> Any:
@@ -82,6 +82,19 @@ class NumberSteps:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_record"}  # It has an address.
+
+
+def _log1p_of(values: Any) -> Any:
+    """`_log1p` for an array on a device, whose own log1p would differ in the last bit."""
+    rounded = 1.0 + values
+    exponent = rounded.view("int64") - _ROOT_OF_HALF_BITS >> 52
+    f = (rounded.view("int64") - (exponent << 52)).view("float64") - 1.0
+    s = f / (2.0 + f)
+    z, series = s * s, 0.0
+    for odd in range(21, 1, -2):
+        series = z * (2 / odd + series)
+    lost = (values - (rounded - 1.0)) / rounded
+    return exponent * _LN2_HIGH + (f - (s * (f - series) - (exponent * _LN2_LOW + lost)))
 
 
 class Numbers(Struct):

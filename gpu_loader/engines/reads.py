@@ -176,20 +176,6 @@ class ReadPlanner:
         return self._numbers[schema]
 
 
-def split_runs(context: PassContext, pieces: Sequence[Piece], run_rows: int) -> list[range]:
-    """Runs of adjacent pieces to decode together. A large piece, or a slice of a huge row group, is alone."""
-    runs: list[range] = []
-    room = 0
-    for at, piece in enumerate(pieces):
-        alone = 2 * piece.rows >= run_rows or context.is_huge(piece)
-        if alone or piece.rows > room:
-            runs.append(range(at, at))
-            room = 0 if alone else run_rows
-        runs[-1] = range(runs[-1].start, at + 1)
-        room -= piece.rows
-    return runs
-
-
 def name_group(catalog: Catalog, group: int) -> str:
     return f"{catalog.files[int(catalog.groups.file[group])]}, row group {catalog.groups.index[group]}"
 

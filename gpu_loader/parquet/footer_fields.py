@@ -2,7 +2,6 @@
 
 from gpu_loader.native.intrinsics import i64
 from gpu_loader.native.kernels import Struct, brief_entry
-from gpu_loader.parquet.page_header import PageHeader, read_header
 from gpu_loader.parquet.thrift import (
     ABSENT,
     BINARY,
@@ -170,11 +169,6 @@ _BYTE_ARRAY = 6
 @brief_entry
 def read_file(reading: Reading, at: int, out: int) -> int:
     return read_struct(reading, 0, at, out, 0)
-
-
-@brief_entry
-def read_page_header(reading: Reading, header: PageHeader, at: int, end: int) -> int:
-    return read_header(reading, header, at, end)
 
 
 @brief_entry

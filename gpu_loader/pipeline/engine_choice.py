@@ -1,6 +1,7 @@
 """Choose the engine, and the way that its windows reach the device."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,14 +10,18 @@ import numpy as np
 import torch
 
 from gpu_loader.engines.arrow import ArrowEngine, ArrowMemory
+from gpu_loader.engines.cudf.routing import suits_cudf, widened
 from gpu_loader.engines.cudf.support import cudf_can_decode, missing_packages
+from gpu_loader.engines.cudf.survey import Surveys
 from gpu_loader.engines.protocol import PassContext
 from gpu_loader.errors import DeviceError, LoaderWarning
 from gpu_loader.pipeline.kept import KeptMemory
+from gpu_loader.plan.windows import Window
 from gpu_loader.windows.gpu.builder import GpuBuilder
 from gpu_loader.windows.gpu.guard import GuardedBuilder, MakeBuilder
 from gpu_loader.windows.gpu.streams import CudaStream, SideStream
 from gpu_loader.windows.host.builder import HostBuilder
+from gpu_loader.windows.protocol import PendingWindow
 
 ENGINES = ("auto", "arrow", "cudf")
 
@@ -55,6 +60,17 @@ def _for_cudf(kept: KeptMemory, context: PassContext) -> ArrowEngine:
     return ArrowEngine(context, ArrowMemory(context.catalog, context.layout), np.empty, kept.pool.empty)
 
 
+class _Routed:
+    """Windows that do not suit cuDF go straight to arrow, and so are never taken for cuDF's sample."""
+
+    def __init__(self, context: PassContext, guarded: GuardedBuilder) -> None:
+        self._context, self._guarded, self.close = context, guarded, guarded.close
+
+    def prepare(self, window: Window, *options: Any) -> PendingWindow:
+        builder = self._guarded if suits_cudf(self._context, window) else self._guarded.arrow
+        return builder.prepare(window, *options)
+
+
 class EngineChooser:
     """One loader's choice of engine, and its stream. It can be pickled."""
 
@@ -64,6 +80,7 @@ class EngineChooser:
         """Whether cuDF has given the same sample as arrow."""
         self._against_cudf: str | None = None
         self._streams: dict[torch.device, CudaStream] = {}
+        self._surveys = Surveys()
 
     def choice(self, device: torch.device) -> Choice:
         """What a pass on this device would use, as far as is known without starting CUDA."""
@@ -84,6 +101,8 @@ class EngineChooser:
         """Settle the engine for a pass. The result makes the builder of each share."""
         if self.asked == "auto" and not any(map(cudf_can_decode, context.layout.columns)):
             self._against_cudf = "cuDF can decode none of the columns"
+        elif self.asked == "auto" and (context.catalog.groups.stored > context.buffer).all():
+            self._against_cudf = "every row group is larger than shuffle_buffer"
         engine = self.choice(device).engine
         if not _is_gpu(device):
             if device.type == "cpu":
@@ -96,7 +115,14 @@ class EngineChooser:
         with_cudf = self._cudf_builders(context, kept, self._streams[device]) if engine == "cudf" else None
         if with_cudf is None:
             return with_arrow
-        return partial(GuardedBuilder, context, self, with_cudf, with_arrow, partial(_on_host, context, kept))
+        reference = partial(_on_host, context, kept)
+        return lambda: _Routed(context, GuardedBuilder(context, self, with_cudf, with_arrow, reference))
+
+    def windows(
+        self, context: PassContext, device: torch.device, planned: Iterator[Window]
+    ) -> Iterator[Window]:
+        """The same rows in the same order, in the windows that suit the engine. Call `builders` first."""
+        return widened(context, planned) if self.choice(device).engine == "cudf" else planned
 
     def _cudf_builders(
         self, context: PassContext, kept: KeptMemory, stream: CudaStream
@@ -107,8 +133,8 @@ class EngineChooser:
         except Exception as error:  # Libraries that do not fit each other fail in many ways.
             self.reject(f"pylibcudf or CuPy cannot be loaded ({type(error).__name__}: {error})")
             return None
-        queue, on_host = DecodeQueue(context.threads), partial(_for_cudf, kept)
-        return lambda: GpuBuilder(context, CudfEngine(context, stream, queue, on_host), stream)
+        shared = DecodeQueue(context.threads), stream.host_array, self._surveys, partial(_for_cudf, kept)
+        return lambda: GpuBuilder(context, CudfEngine(context, stream, *shared), stream)
 
     @property
     def rejected(self) -> bool:

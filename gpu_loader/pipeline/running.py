@@ -112,6 +112,7 @@ class Pipeline:
         try:
             with memory_named(buffer, resident is not None):
                 make_builder = source.engines.builders(context, kept, to.device)
+                shares = [source.engines.windows(context, to.device, planned) for planned in shares]
                 self.feeds += [Feed(windows, make_builder(), buffer, receive, resident) for windows in shares]
                 for feed in self.feeds:
                     feed.look_ahead()

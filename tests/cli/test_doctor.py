@@ -45,9 +45,9 @@ def test_both_engines_are_compared_and_timed(tmp_path, gpu, small_specimen):
 
 def test_a_fault_that_the_first_use_misses_fails_the_doctor(gpu, capsys, no_gpu, small_specimen):
     def wrong_in_the_last_file(table):
-        return table.set_column(0, "id", pc.if_else(pc.equal(table["id"], 99), 0, table["id"]))
+        return table.set_column(0, "0", pc.if_else(pc.equal(table["0"], 99), 0, table["0"]))
 
-    gpu.on_chunk = wrong_in_the_last_file
+    gpu.on_read = wrong_in_the_last_file
     assert main(["doctor"]) == 1
     assert "cudf on cpu, every column type: FAILED: id differ" in capsys.readouterr().out
 

@@ -23,7 +23,7 @@ def loader(files, **arguments):
 
 
 def shifted(table):
-    return table.set_column(0, "id", pc.add(table["id"], 1))
+    return table.set_column(0, "0", pc.add(table["0"], 1))
 
 
 def crashing(table):
@@ -31,7 +31,7 @@ def crashing(table):
 
 
 def crashing_late(table):
-    return crashing(table) if table["id"][0].as_py() >= 300 else table
+    return crashing(table) if table["0"][0].as_py() >= 300 else table
 
 
 def test_on_the_cpu_cudf_says_all_that_is_missing(files, monkeypatch):
@@ -74,12 +74,13 @@ def test_auto_compares_once_and_then_uses_cudf(files, gpu):
         (shifted, "cuDF and arrow disagree on 'id'"),
         (crashing, "cuDF failed on .*part-0.parquet, row group 0 .*reader_impl.cpp"),
         (crashing_late, "cuDF failed on .*part-0.parquet, row group 6"),
-        (lambda table: table.slice(1), "fewer than the footers list"),
-        (lambda table: table.take([*range(len(table)), 0]), "more rows than"),
+        (lambda table: table.slice(1), "found 99 rows where the footers list 100"),
+        (lambda table: table.take([*range(len(table)), 0]), "found 101 rows"),
+        (lambda table: table.take([None, *range(1, len(table))]), "found 99 values of 'id'"),
     ],
 )
 def test_a_fault_of_cudf_warns_once_under_auto_and_raises_under_cudf(files, gpu, fault, reason):
-    gpu.on_chunk = fault
+    gpu.on_read = fault
     data = loader(files)
     with pytest.warns(LoaderWarning, match=f"{reason}.*so arrow decodes instead") as caught:
         assert column(data, "id") == ROWS

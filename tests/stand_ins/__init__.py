@@ -1,6 +1,6 @@
-"""Stand-ins for torch.cuda, CuPy and pylibcudf, which run on the CPU and refuse what the real ones punish.
+"""Stand-ins for torch.cuda, CuPy, pylibcudf and RMM. They refuse what the real ones punish.
 
-They test the package's own logic. They cannot show that the real libraries behave as they do.
+They test the package's own logic, on the CPU. They cannot show that the real libraries behave as they do.
 """
 
 import sys
@@ -13,7 +13,7 @@ import torch
 
 from gpu_loader.pipeline import engine_choice as builders
 from gpu_loader.windows.gpu import streams
-from tests.stand_ins import cuda, cupy, pylibcudf
+from tests.stand_ins import cuda, cupy, pylibcudf, rmm
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def stand_in_gpu(with_cudf=True):
         patch.setattr(torch.Tensor, "to", cuda.to)
         patch.setattr(torch.Tensor, "cpu", cuda.cpu)
         patch.setattr(torch.Tensor, "record_stream", cuda.record_stream)
-        modules = {"cupy": vars(cupy), **pylibcudf.MODULES}
+        modules = {"cupy": vars(cupy), **pylibcudf.MODULES, **rmm.MODULES}
         for name, members in modules.items():
             patch.setitem(sys.modules, name, _module(name, members) if with_cudf else None)
         real = _forget_engine()
@@ -47,7 +47,7 @@ def _module(name, members):
 
 def _forget_engine():
     """Unload the modules that have bound the libraries' names."""
-    bound = ("columns", "engine", "interop", "reader", "rows", "runs", "values")
+    bound = ("columns", "decoding", "engine", "interop", "reader", "rows", "values")
     names = [f"gpu_loader.engines.cudf.{name}" for name in bound]
     for name in names:
         package, _, leaf = name.rpartition(".")

@@ -31,12 +31,12 @@ class Gpu:
         self.pageable_uploads = self.pinned_uploads = self.cache_releases = 0
         self.cudf_bytes = 0
         self.reads = []
-        """The row groups of each source, for each read."""
-        self.chunk_rows = 97
-        self.on_chunk = lambda table: table
-        """Lets a test break cuDF."""
+        """The rows of each row group, for each read."""
+        self.memory_resource = None
+        """RMM's, unless it is the default."""
+        self.on_read = lambda table: table
+        """Lets a test break cuDF. The columns are named "0", "1" and so on."""
         self.slices_columns = False
-        self.freed_on_gpu_0 = False
 
     def require(self, condition, hazard):
         if not condition:

@@ -100,7 +100,7 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "x
 
 FUNCTIONS = (
     *("abs", "arange", "concatenate", "cumsum", "diff", "empty", "full", "isfinite", "isinf", "isnan"),
-    *("log1p", "maximum", "minimum", "ones", "rint", "searchsorted", "trunc", "where", "zeros"),
+    *("maximum", "minimum", "ones", "rint", "searchsorted", "trunc", "where", "zeros"),
 )
 globals().update({name: _on_device(getattr(np, name)) for name in FUNCTIONS})
 

@@ -1,7 +1,6 @@
-"""A stand-in for pylibcudf, on pyarrow. It has only what the package uses, and keeps the real one's traps."""
+"""A stand-in for pylibcudf, on pyarrow, with the real one's traps and nothing that release 26.6 lacks."""
 
 import io as _io
-import os
 import weakref
 from types import SimpleNamespace
 
@@ -9,8 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gpu_loader.parquet import codecs
+from gpu_loader.parquet.metadata import FooterParser
+from gpu_loader.parquet.page_header import DATA_V2
 from tests.stand_ins import cuda
-from tests.stand_ins.cudf_columns import Column, DataType, TypeId, from_arrow, numbers
+from tests.stand_ins.cudf_columns import Column, DataType, TypeId, from_arrow, leaf_type, numbers
+from tests.stand_ins.pages import page_headers
 
 
 def _on_stream(stream, what):
@@ -54,42 +57,22 @@ def xxhash_64(input, seed=0, stream=None, mr=None):
 
 class SourceInfo:
     def __init__(self, sources):
-        if all(isinstance(source, str) for source in sources):
-            self._sources = [source.encode().decode() for source in sources]
-            assert all(map(os.path.isfile, sources))
-        elif all(isinstance(source, _io.BytesIO) for source in sources):
-            self._sources = [weakref.ref(source.getbuffer().obj) for source in sources]
-        else:
-            raise ValueError("All sources must be of the same type!")
-
-
-class FileMetaData:
-    @classmethod
-    def from_bytes(cls, footer_bytes):
-        footer = bytes(footer_bytes)
-        parsed = cls()
-        parsed._metadata = pq.read_metadata(
-            pa.BufferReader(footer + len(footer).to_bytes(4, "little") + b"PAR1")
+        (source,) = sources
+        cuda.gpu.require(
+            isinstance(source, _io.BytesIO), "cuDF's file reader waits on the stream where torch trains"
         )
-        return parsed
+        self._content = weakref.ref(source.getbuffer().obj)
 
 
 class ParquetReaderOptions:
     def __init__(self):
-        self._names, self._groups, self._set = None, [], {}
+        self._set = {}
 
     @staticmethod
     def builder(source):
         builder = ParquetReaderOptionsBuilder()
         builder._options._source = source
         return builder
-
-    def set_column_names(self, col_names):
-        self._names = list(col_names)
-
-    def set_row_groups(self, row_groups):
-        assert all(type(group) is int for groups in row_groups for group in groups)
-        self._groups = [list(groups) for groups in row_groups]
 
 
 def _option(name):
@@ -103,8 +86,6 @@ def _option(name):
 class ParquetReaderOptionsBuilder:
     use_pandas_metadata = _option("pandas")
     use_arrow_schema = _option("arrow")
-    ignore_missing_columns = _option("ignore_missing")
-    case_sensitive_names = _option("case")
 
     def __init__(self):
         self._options = ParquetReaderOptions()
@@ -113,88 +94,53 @@ class ParquetReaderOptionsBuilder:
         return self._options
 
 
+def read_parquet(options, stream=None, mr=None):
+    _on_stream(stream, "read_parquet")
+    gpu, file = cuda.gpu, _open(options)
+    gpu.require(options._set == {"pandas": False, "arrow": False}, "cuDF would heed the file's own metadata")
+    try:
+        table = file.read(use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        gpu.require(False, f"cuDF may read in silence what pyarrow refuses ({error})")
+    groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
+    chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+    gpu.require(not any(c.has_offset_index for c in chunks), "26.6 reads a page index that was never fetched")
+    gpu.reads.append([group.num_rows for group in groups])
+    table, kinds = gpu.on_read(table), map(leaf_type, file.schema)
+    columns = [
+        from_arrow(held.combine_chunks(), kind) for held, kind in zip(table.columns, kinds, strict=True)
+    ]
+    # Position is no guide to a column.
+    return TableWithMetadata(Table(columns[::-1]), [(name, []) for name in table.column_names[::-1]])
+
+
+def _open(options):
+    content = options._source._content()
+    cuda.gpu.require(content is not None, "a source's buffer was dropped before the read")
+    # A copy, since pyarrow's objects may outlive the read, which cuDF's pointers do not.
+    return pq.ParquetFile(pa.BufferReader(bytes(content)), pre_buffer=False, page_checksum_verification=True)
+
+
 class ChunkedParquetReader:
-    def __init__(
-        self,
-        options,
-        stream=None,
-        mr=None,
-        chunk_read_limit=0,
-        pass_read_limit=1024000000,
-        parquet_metadatas=None,
-    ):
-        _on_stream(stream, "ChunkedParquetReader")
-        gpu, self._sources = cuda.gpu, options._source._sources
-        gpu.require(chunk_read_limit and pass_read_limit, "a read without limits takes any amount of memory")
-        gpu.require(options._set.get("pandas") is False, "pandas' index would be read too")
-        gpu.require(
-            parquet_metadatas or isinstance(self._sources[0], str), "the page index was never fetched"
+    """The package must not use it. These are the reasons."""
+
+    def __init__(self, options, stream=None, mr=None, chunk_read_limit=0, pass_read_limit=1024000000):
+        content = bytes(options._source._content())
+        footer = FooterParser().parse(content[-_open(options).metadata.serialized_size - 8 :], "a source")
+        zstd = footer.chunks[footer.chunks["codec"] == codecs.ZSTD]
+        v2 = any(header["kind"] == DATA_V2 for chunk in zstd for header in page_headers(content, chunk))
+        cuda.gpu.require(
+            not (pass_read_limit and v2), "a limit on a pass can hang on zstd in version 2 pages"
         )
-        self._stream, self._options, self._footers = stream, options, parquet_metadatas
-        self._table, self._at = None, 0
-        gpu.reads.append(options._groups)
+        self._gpu = cuda.gpu
 
     def __del__(self):
-        if hasattr(self, "_stream") and not cuda.gpu.has_device:
-            cuda.gpu.freed_on_gpu_0 = True
-
-    def has_next(self):
-        _on_stream(self._stream, "has_next")
-        alive = all(isinstance(source, str) or source() is not None for source in self._sources)
-        cuda.gpu.require(alive, "a source's buffer was dropped before the read ended")
-        if self._table is None:
-            self._table, self._stored = self._read()
-        return self._at < len(self._table)
-
-    def read_chunk(self):
-        assert self.has_next()
-        chunk = cuda.gpu.on_chunk(self._table.slice(self._at, cuda.gpu.chunk_rows))
-        self._at += cuda.gpu.chunk_rows
-        stored = iter(self._stored)
-        built = [(name, *from_arrow(chunk[name].combine_chunks(), stored)) for name in chunk.column_names]
-        built.reverse()  # Position is no guide to a column.
-        return TableWithMetadata(Table(c for _, c, _ in built), [(name, below) for name, _, below in built])
-
-    def _read(self):
-        readers = [pq.ParquetReader() for _ in self._sources]
-        for at, (reader, source) in enumerate(zip(readers, self._sources, strict=True)):
-            content = pa.OSFile(source) if isinstance(source, str) else pa.BufferReader(source())
-            metadata = self._footers[at]._metadata if self._footers else None
-            reader.open(content, metadata=metadata, pre_buffer=False, page_checksum_verification=False)
-        schema = readers[0].metadata.schema
-        leaves = [schema.column(at) for at in range(len(schema))]
-        if any([_element(c) for c in r.metadata.schema] != [_element(c) for c in leaves] for r in readers):
-            raise RuntimeError("All sources must have the same schema")
-        wanted = self._options._names
-        chosen = [at for at, c in enumerate(leaves) if any(f"{c.path}.".startswith(f"{n}.") for n in wanted)]
-        # An empty list means every row group.
-        groups = self._options._groups or [list(range(reader.num_row_groups)) for reader in readers]
-        tables = [
-            reader.read_row_groups(some, column_indices=chosen, use_threads=False)
-            for reader, some in zip(readers, groups, strict=True)
-        ]
-        plain = pa.schema(map(_plain, tables[0].schema))
-        return pa.concat_tables(table.cast(plain) for table in tables), [leaves[at] for at in chosen]
-
-
-def _element(column):
-    return column.path, column.physical_type, column.converted_type, column.max_definition_level
-
-
-def _plain(field):
-    """Without what only the stored Arrow schema says, in which the sources of one read may differ."""
-    kind = field.type
-    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-    if pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    if pa.types.is_struct(kind):
-        kind = pa.struct(map(_plain, kind))
-    elif kind.num_fields:
-        kind = pa.large_list(_plain(kind.value_field))
-    return field.with_type(kind)
+        if hasattr(self, "_gpu"):
+            self._gpu.hazards.append("a chunked reader frees its device memory while it holds the GIL")
 
 
 _parquet = {
+    "read_parquet": read_parquet,
     "ChunkedParquetReader": ChunkedParquetReader,
     "ParquetReaderOptions": ParquetReaderOptions,
     "ParquetReaderOptionsBuilder": ParquetReaderOptionsBuilder,
@@ -213,7 +159,5 @@ MODULES = {
         "unary": SimpleNamespace(is_valid=is_valid),
     },
     "pylibcudf.io": _io_members,
-    "pylibcudf.io.parquet_metadata": {"FileMetaData": FileMetaData},
     "pylibcudf.types": {"DataType": DataType, "TypeId": TypeId},
-    "pylibcudf.utils": {"HasCudaStream": object},
 }

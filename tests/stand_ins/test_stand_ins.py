@@ -2,7 +2,10 @@
 
 import ast
 import inspect
+import io
+import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +15,24 @@ import pytest
 import torch
 
 from gpu_loader.windows.gpu.streams import CudaStream
-from tests.stand_ins import cuda, cudf_columns, cupy
+from tests.stand_ins import cuda, cudf_columns, cupy, rmm
 from tests.stand_ins import pylibcudf as plc
-from tests.windows.helpers import write
 
-STUBS = Path(__file__).parents[2] / ".venvs" / "stubs" / "pylibcudf"
+STUBS = Path(__file__).parents[2] / os.environ.get("MYPYPATH", ".venvs/stubs") / "pylibcudf"
 DECLARED_IN = {
     "column.pyi": [plc.Column],
     "hashing.pyi": [plc.xxhash_64],
-    "io/parquet.pyi": [plc.ChunkedParquetReader, plc.ParquetReaderOptions, plc.ParquetReaderOptionsBuilder],
-    "io/parquet_metadata.pyi": [plc.FileMetaData],
+    "io/parquet.pyi": [
+        plc.read_parquet,
+        plc.ChunkedParquetReader,
+        plc.ParquetReaderOptions,
+        plc.ParquetReaderOptionsBuilder,
+    ],
     "io/types.pyi": [plc.SourceInfo, plc.TableWithMetadata],
     "table.pyi": [plc.Table],
     "types.pyi": [plc.DataType],
     "unary.pyi": [plc.is_valid],
+    "../rmm/pylibrmm/memory_resource/_memory_resource.pyi": rmm.MEMBERS,
 }
 
 
@@ -41,8 +48,10 @@ def by_name(node):
 
 def assert_same_parameters(function, node):
     parameters = inspect.signature(inspect.unwrap(function)).parameters.values()
-    assert [parameter.name for parameter in parameters] == [argument.arg for argument in node.args.args]
-    assert sum(p.default is not p.empty for p in parameters) == len(node.args.defaults)
+    names = [argument.arg for argument in node.args.args]
+    # Later releases add optional parameters at the end.
+    assert [parameter.name for parameter in parameters] == names[: len(parameters)]
+    assert sum(p.default is p.empty for p in parameters) == len(names) - len(node.args.defaults)
 
 
 @pytest.mark.parametrize(("stub", "member"), [(s, m) for s, members in DECLARED_IN.items() for m in members])
@@ -76,36 +85,61 @@ def in_worker(gpu):
     gpu.hazards.clear()
 
 
-def rows_read(stream, sources, groups, **options):
-    builder = plc.ParquetReaderOptions.builder(plc.SourceInfo(sources)).use_pandas_metadata(False)
-    builder.build().set_column_names(["x"])
-    builder.build().set_row_groups(groups)
-    return (
-        plc.ChunkedParquetReader(builder.build(), stream, chunk_read_limit=1, **options)
-        .read_chunk()
-        .tbl.num_rows()
-    )
+class Source(io.BytesIO):
+    def __init__(self, **options):
+        pq.write_table(pa.table({"x": [1, 2, 3]}), sink := io.BytesIO(), store_schema=False, **options)
+        self.content = np.frombuffer(bytearray(sink.getvalue()), np.uint8)
+
+    def getbuffer(self):
+        return self.content.data
 
 
-def test_the_readers_traps(tmp_path, in_worker):
-    write(tmp_path, {"x": [[1], [2], [3]]}, row_group_size=1)
-    first, other = str(tmp_path / "part-0.parquet"), str(tmp_path / "other.parquet")
-    pq.write_table(pa.table({"x": [[1]]}), other, use_compliant_nested_type=False)
-    assert in_worker(lambda stream: rows_read(stream, [first], [[1]])) == 1
-    assert in_worker(lambda stream: rows_read(stream, [first], [])) == 3
-    with pytest.raises(RuntimeError, match="same schema"):
-        in_worker(lambda stream: rows_read(stream, [first, other], [[0], [0]]))
-    with pytest.raises(cuda.Hazard, match="lacks stream="):
-        in_worker(lambda stream: rows_read(None, [first], [[0]]))
+def options(source):
+    builder = plc.ParquetReaderOptions.builder(plc.SourceInfo([source]))
+    return builder.use_pandas_metadata(False).use_arrow_schema(False).build()
 
-    class Fleeting(plc._io.BytesIO):
-        def getbuffer(self):
-            return memoryview(pa.py_buffer(Path(first).read_bytes()))
 
-    with pytest.raises(cuda.Hazard, match="page index"):
-        in_worker(lambda stream: rows_read(stream, [Fleeting()], [[0]]))
-    with pytest.raises(cuda.Hazard, match="buffer was dropped"):
-        in_worker(lambda stream: rows_read(stream, [Fleeting()], [[0]], parquet_metadatas=[None]))
+def test_the_readers_traps(in_worker, gpu):
+    sound, indexed, damaged = Source(), Source(write_page_index=True), Source(write_page_checksum=True)
+    damaged.content[30] ^= 1
+
+    def check(stream):
+        for call, hazard in (
+            (lambda: plc.read_parquet(options(sound)), "lacks stream="),
+            (lambda: options("part-0.parquet"), "waits on the stream where torch trains"),
+            (lambda: plc.read_parquet(options(Source()), stream), "buffer was dropped"),
+            (lambda: plc.read_parquet(options(indexed), stream), "page index"),
+            (lambda: plc.read_parquet(options(damaged), stream), "in silence"),
+        ):
+            with pytest.raises(cuda.Hazard, match=hazard):
+                call()
+        gpu.hazards.clear()
+        assert plc.read_parquet(options(sound), stream).tbl.num_rows() == 3
+        assert gpu.hazards == ["a free under RMM's default resource waits for the whole device"]
+        gpu.hazards.clear()
+        rmm.set_current_device_resource(rmm.CudaAsyncMemoryResource(release_threshold=1))
+        return plc.read_parquet(options(sound), stream)
+
+    table = in_worker(check)
+    assert not gpu.hazards
+    del table
+    assert gpu.hazards == ["cuDF's memory is freed outside the loader's own tasks"]
+
+
+@pytest.mark.parametrize(
+    ("codec", "version", "limit", "hazard"),
+    [
+        ("zstd", "2.0", 1, "hang"),
+        ("zstd", "2.0", 0, "GIL"),
+        ("zstd", "1.0", 1, "GIL"),
+        ("gzip", "2.0", 1, "GIL"),
+    ],
+)
+def test_the_chunked_readers_traps(gpu, codec, version, limit, hazard):
+    source = Source(compression=codec, data_page_version=version)
+    with suppress(cuda.Hazard):
+        plc.ChunkedParquetReader(options(source), pass_read_limit=limit)
+    assert hazard in gpu.hazards.pop()
 
 
 def test_cupys_traps(in_worker):

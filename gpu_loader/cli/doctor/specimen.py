@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpu_loader.columns import Column, Keyed, Stack
+from gpu_loader.columns import Column, Keyed, Stack, Vocab
 
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 _FLOATS = (0.0, -0.0, 1e-40, -1e-45, 1.1754943e-38, 1e-50, 0.1, 2049.0000001, np.nan, np.inf, -np.inf)
@@ -33,6 +33,9 @@ COLUMNS: dict[str, Any] = {
     **{
         f"as_{dtype}": Column("float64", dtype=dtype, fill=-1) for dtype in ("float32", "float16", "bfloat16")
     },
+    "logged": Column("float64", clip=(0, 1e30), log1p=True, dtype="float64"),
+    "binned": Column("float32", clip=(-500, 500), bins=[-1, 1e-41, 20]),
+    "known": Column("text", vocab=Vocab(values=["", "é", "éxyz"])),
     "numbers": Column("numbers", fill=-1, mask=True),
     "words": Column("words", fill="?", buckets=2**20),
     "recent": Column("numbers", fill=-1, length=3, keep="last", pad="left"),

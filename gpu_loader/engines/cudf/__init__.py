@@ -1,1 +1,4 @@
-"""The engine that decodes on the GPU. Its modules import pylibcudf and CuPy; `support` needs neither."""
+"""The engine that decodes on the GPU.
+
+`support`, `routing`, `packing`, `survey` and `footer` work on the host. The others import pylibcudf and CuPy.
+"""

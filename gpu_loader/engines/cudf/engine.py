@@ -10,21 +10,29 @@ import torch
 from torch import Tensor
 
 from gpu_loader.columns.convert import Lists, Unpadded, zeroes_nulls
-from gpu_loader.columns.layout import ArraySpec, BatchLayout, BoundColumn, BoundSpec
+from gpu_loader.columns.layout import BatchLayout, BoundColumn, BoundSpec
+from gpu_loader.engines.cudf.decoding import decode
 from gpu_loader.engines.cudf.interop import borrow, cupy_on
-from gpu_loader.engines.cudf.runs import CudfReader, PieceRun
+from gpu_loader.engines.cudf.packing import PackedWindow, memory_budget
+from gpu_loader.engines.cudf.reader import free_without_waiting
 from gpu_loader.engines.cudf.support import cudf_can_decode
+from gpu_loader.engines.cudf.survey import Surveys, survey_chunks
 from gpu_loader.engines.cudf.values import convert_on_device
-from gpu_loader.engines.protocol import DecodedWindow, DeviceStream, Engine, EngineFailure, PassContext
-from gpu_loader.engines.reads import name_group, split_runs
-from gpu_loader.errors import FileError
+from gpu_loader.engines.protocol import (
+    Allocate,
+    DecodedWindow,
+    DeviceStream,
+    Engine,
+    EngineFailure,
+    PassContext,
+)
+from gpu_loader.engines.reads import ReadPlanner, name_group
+from gpu_loader.native.kernels import preload
 from gpu_loader.plan.windows import Window
 from gpu_loader.threads import Task, ThreadPool
 
-# cuDF reaches its full speed at about a million rows a call.
-_RUN_ROWS = 2**21
-
 Columns = tuple[BoundColumn, ...]
+_Outputs = dict[BoundColumn, list[Any]]
 
 
 class DecodeQueue:
@@ -40,35 +48,44 @@ class DecodeQueue:
 
 
 class CudfEngine:
+    """For windows that pass `routing.suits_cudf`. Their pages wait in memory from `allocate`."""
+
     def __init__(
         self,
         context: PassContext,
         stream: DeviceStream,
         queue: DecodeQueue,
+        allocate: Allocate,
+        surveys: Surveys,
         make_host_engine: Callable[[PassContext], Engine],
     ) -> None:
+        preload(survey_chunks)
         self.context, self.stream, self.queue, self._make_host = context, stream, queue, make_host_engine
         self.on_device = tuple(filter(cudf_can_decode, context.layout.columns))
         self.on_host = tuple(column for column in context.layout.columns if not cudf_can_decode(column))
-        self.reader = CudfReader(context, self.on_device, stream)
-        self._host_engines: dict[Columns, Engine] = {}
+        by_leaf: dict[str, list[BoundColumn]] = {}
+        for column in self.on_device:
+            by_leaf.setdefault(column.leaf.name, []).append(column)
+        self.by_leaf, leaves = list(by_leaf.values()), [columns[0].leaf for columns in by_leaf.values()]
+        budget = memory_budget(context.catalog, leaves, context.buffer)
+        self.pack = partial(
+            PackedWindow, context.catalog, leaves, budget=budget, allocate=allocate, surveys=surveys
+        )
+        self.reads = ReadPlanner(context, self.on_device)
+        self.host = self.host_engine(self.on_host) if self.on_host else None
 
     def host_engine(self, columns: Columns) -> Engine:
         """Decodes these columns each on its own, named by their places in the tuple."""
-        if columns not in self._host_engines:
-            layout = BatchLayout(tuple(_alone(column, at) for at, column in enumerate(columns)), False)
-            self._host_engines[columns] = self._make_host(replace(self.context, layout=layout))
-        return self._host_engines[columns]
+        layout = BatchLayout(tuple(_alone(column, at) for at, column in enumerate(columns)), False)
+        return self._make_host(replace(self.context, layout=layout))
 
     def open(self, window: Window) -> "CudfDecoding":
         return CudfDecoding(self, window)
 
     def close(self) -> None:
-        # Freeing cuDF's memory in a thread on GPU 0 would open a context there.
-        with self.stream.visiting():
-            self.reader.close()
-        while self._host_engines:
-            self._host_engines.popitem()[1].close()
+        """None of cuDF's memory outlives the task that asked for it, so the caller's thread frees none."""
+        if self.host:
+            self.host.close()
 
 
 def _alone(column: BoundColumn, at: int) -> BoundSpec:
@@ -80,46 +97,61 @@ def _alone(column: BoundColumn, at: int) -> BoundSpec:
 class CudfDecoding:
     def __init__(self, engine: CudfEngine, window: Window) -> None:
         self._engine, self._stream, self._window = engine, engine.stream, window
-        runs = split_runs(engine.context, window.pieces, _RUN_ROWS) if engine.on_device else []
-        self._runs = [engine.reader.open(window.pieces[run.start : run.stop]) for run in runs]
-        self._on_host = engine.host_engine(engine.on_host).open(window) if engine.on_host else None
+        self._threads = engine.context.threads
+        self._reads = engine.reads.plan(window.pieces) if engine.on_device else []
+        self._on_host = engine.host.open(window) if engine.host else None
 
     def submit(self) -> Task[DecodedWindow]:
-        engine, submit = self._engine, self._engine.context.threads.submit
-        inspected = [submit(partial(run.inspect, read)) for run in self._runs for read in run.reads]
+        engine, packed = self._engine, self._threads.submit(self._pack)
         from_host = {engine.on_host: self._on_host.submit()} if self._on_host else {}
-        return engine.queue.submit(partial(self._start, from_host), inspected)
+        return engine.queue.submit(partial(self._decode, packed, from_host), [packed])
 
-    def _start(self, from_host: dict[Columns, Task[DecodedWindow]]) -> Task[DecodedWindow]:
-        engine = self._engine
-        if refused := tuple(c for c in engine.on_device if any(c in run.refused for run in self._runs)):
-            from_host[refused] = engine.host_engine(refused).open(self._window).submit()
-        columns = tuple(column for column in engine.on_device if column not in refused)
-        return engine.context.threads.submit(partial(self._finish, columns, from_host), from_host.values())
+    def _pack(self) -> Task[PackedWindow | None] | None:
+        if not self._reads:
+            return None
+        packed, submit = self._engine.pack(self._reads), self._threads.submit
+        filled = [submit(partial(packed.fill, group)) for group in range(len(packed.rows))]
+        return submit(lambda: packed, filled)
 
-    def _finish(
-        self, columns: Columns, from_host: dict[Columns, Task[DecodedWindow]]
-    ) -> DecodedWindow | Task[DecodedWindow]:
-        engine, decoded = self._engine, {some: task.take() for some, task in from_host.items()}
-        with self._stream.working():
-            for last_try in (False, True):
-                try:
-                    with cupy_on(self._stream, self._stream.device):
-                        return self._assemble(columns, decoded)
-                except (MemoryError, torch.OutOfMemoryError) as error:
-                    if last_try:
-                        raise MemoryError(str(error)) from None
-                except FileError:
-                    raise
-                except Exception as error:
-                    failure = self._failure(error)
-                    break
-                # cuDF asks CUDA itself for memory, and cannot use what torch keeps in its cache.
-                engine.reader.close()
+    def _decode(
+        self, packing: Task[PackedWindow | None], from_host: dict[Columns, Task[DecodedWindow]]
+    ) -> Task[DecodedWindow]:
+        engine, packed, zeroed = self._engine, packing.take(), set[str]()
+        outputs = self._on_device(packed, zeroed) if packed else {}
+        if isinstance(outputs, MemoryError):
+            # cuDF asks CUDA itself for memory, and cannot use what torch keeps in its cache.
+            with self._stream.working():
                 self._stream.release_cached_memory()
-        # If a file or a value is at fault, the host engine says which.
-        retry = engine.host_engine(columns).open(self._window).submit()
-        return engine.context.threads.submit(partial(_raise, failure), [retry])
+            outputs = self._on_device(packed, zeroed) if packed else {}
+        if isinstance(outputs, MemoryError):
+            raise outputs
+        if isinstance(outputs, EngineFailure):
+            # If a file or a value is at fault, the host engine says which.
+            retry = engine.host_engine(engine.on_device).open(self._window).submit()
+            return self._threads.submit(partial(_raise, outputs), [retry])
+        if left := tuple(column for column in engine.on_device if column not in outputs):
+            from_host[left] = engine.host_engine(left).open(self._window).submit()
+        return self._threads.submit(partial(self._assemble, outputs, zeroed, from_host), from_host.values())
+
+    def _on_device(self, packed: PackedWindow, zeroed: set[str]) -> _Outputs | MemoryError | EngineFailure:
+        """An error is made anew, since its traceback would carry cuDF's memory to the caller's thread."""
+        with self._stream.working():
+            try:
+                with cupy_on(self._stream, self._stream.device):
+                    return self._converted(packed, zeroed)
+            except (MemoryError, torch.OutOfMemoryError) as error:
+                return MemoryError(str(error))
+            except Exception as error:
+                return self._failure(error)
+
+    def _converted(self, packed: PackedWindow, zeroed: set[str]) -> _Outputs:
+        free_without_waiting()
+        outputs: _Outputs = {}
+        for column, decoded in decode(packed, self._engine.by_leaf, self._stream):
+            if zeroes_nulls(column, decoded):
+                zeroed.add(column.leaf.name)
+            outputs[column] = [_each(self._copied, part) for part in convert_on_device(column, decoded)]
+        return outputs
 
     def _failure(self, error: Exception) -> EngineFailure:
         first, *others = self._window.pieces
@@ -127,55 +159,40 @@ class CudfDecoding:
         place += f" or one of the {len(others)} read with it" if others else ""
         return EngineFailure(f"cuDF failed on {place} ({type(error).__name__}: {error})")
 
-    def _assemble(self, columns: Columns, from_host: dict[Columns, DecodedWindow]) -> DecodedWindow:
-        by_run: dict[BoundColumn, list[list[Any]]] = {column: [] for column in columns}
-        zeroed = {name for decoded in from_host.values() for name in decoded.zeroed}
-        nbytes = sum(decoded.nbytes for decoded in from_host.values())
-        for run in self._runs if columns else ():
-            self._decode(run, columns, by_run, zeroed)
-            nbytes += run.nbytes
-        for some, decoded in from_host.items():
-            for at, column in enumerate(some):
-                by_run[column] = [[decoded.arrays[array.name] for array in _alone(column, at).arrays]]
-        arrays: dict[str, Any] = {}
-        for spec in self._engine.context.layout.specs:
-            for column in spec.columns:
-                for array, parts in zip(column.arrays, zip(*by_run.pop(column), strict=True), strict=True):
-                    if spec.kind == "stack" and array is column.arrays[0]:
-                        arrays.setdefault(spec.name, []).append(self._joined(array, parts))
-                    else:
-                        arrays[array.name] = self._joined(array, parts)
-            if spec.kind == "stack":
-                arrays[spec.name] = torch.stack(arrays[spec.name], 1)
+    def _assemble(
+        self, outputs: _Outputs, zeroed: set[str], from_host: dict[Columns, Task[DecodedWindow]]
+    ) -> DecodedWindow:
+        nbytes, arrays = sum(read.nbytes for read in self._reads), dict[str, Any]()
+        with self._stream.working():
+            for columns, task in from_host.items():
+                decoded = task.take()
+                zeroed |= decoded.zeroed
+                nbytes += decoded.nbytes if columns == self._engine.on_host else 0
+                for at, column in enumerate(columns):
+                    parts = [decoded.arrays[array.name] for array in _alone(column, at).arrays]
+                    outputs[column] = (
+                        parts if column.form == "raw" else [_each(self._uploaded, p) for p in parts]
+                    )
+            for spec in self._engine.context.layout.specs:
+                stacked = [outputs[column].pop(0) for column in spec.columns if spec.kind == "stack"]
+                if stacked:
+                    arrays[spec.name] = torch.stack(stacked, 1)
+                for column in spec.columns:
+                    names = [array.name for array in column.arrays[bool(stacked) :]]
+                    arrays.update(zip(names, outputs.pop(column), strict=True))
         return DecodedWindow(arrays, nbytes, frozenset(zeroed))
 
-    def _decode(
-        self, run: PieceRun, columns: Columns, by_run: dict[BoundColumn, list[list[Any]]], zeroed: set[str]
-    ) -> None:
-        found = run.decode(columns)[::-1]
-        for column in columns:
-            decoded = found.pop()
-            if zeroes_nulls(column, decoded):
-                zeroed.add(column.leaf.name)
-            by_run[column].append(convert_on_device(column, decoded))
+    def _copied(self, array: Any) -> Tensor:
+        """In torch's own memory."""
+        return borrow(array, self._stream.device).clone(memory_format=torch.contiguous_format)
 
-    def _joined(self, array: ArraySpec, parts: Sequence[Any]) -> Any:
-        """The runs end to end, in torch's own memory."""
-        if array.form == "raw":
-            return parts[0]
-        if isinstance(parts[0], Unpadded):
-            return Unpadded(*map(self._tensor, parts[0]))
-        if array.form == "dense":
-            return torch.cat(list(map(self._tensor, parts)))
-        lengths = [self._tensor(lists.offsets).diff() for lists in parts]
-        offsets = torch.cat([lengths[0].new_zeros(1), *lengths]).cumsum(0)
-        return Lists(torch.cat([self._tensor(lists.values) for lists in parts]), offsets)
-
-    def _tensor(self, array: Any) -> Tensor:
-        if not isinstance(array, np.ndarray):
-            return borrow(array, self._stream.device)
+    def _uploaded(self, array: Any) -> Tensor:
         # CUDA has read pageable memory by the time that the call returns, so the array may be dropped.
         return self._stream.upload(torch.from_numpy(np.require(array, requirements=("C", "W"))))
+
+
+def _each(move: Callable[[Any], Tensor], part: Any) -> Any:
+    return type(part)(*map(move, part)) if isinstance(part, Lists | Unpadded) else move(part)
 
 
 def _raise(failure: EngineFailure) -> DecodedWindow:

@@ -1,20 +1,32 @@
 """What cuDF can decode to the very bits that arrow gives. All else is left to arrow, column by column."""
 
 from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import torch
 
-from gpu_loader.catalog import Location
+from gpu_loader.catalog import Leaf
 from gpu_loader.columns.dtypes import is_text
 from gpu_loader.columns.layout import BoundColumn
-from gpu_loader.parquet import codecs
-from gpu_loader.parquet.metadata import Footer
+from gpu_loader.parquet import metadata
 
-# cuDF cannot read the older framing of LZ4 that Hadoop wrote.
-_CODECS = {codecs.UNCOMPRESSED, codecs.SNAPPY, codecs.ZSTD, codecs.GZIP, codecs.BROTLI, codecs.LZ4_RAW}
-# Up to this many digits fit a float64 exactly, so that one division rounds rightly.
-_EXACT_DIGITS = 15
+# The most that an int64 holds. cuDF gives wider decimals in 128 bits, for which CuPy has no type.
+_DECIMAL_DIGITS, _DECIMAL_BYTES = 18, 8
+_DEEPEST_LEVEL = 15
+_WHOLE = (metadata.INT32, metadata.INT64)
+_PHYSICAL = {pa.bool_(): metadata.BOOLEAN, pa.float32(): metadata.FLOAT, pa.float64(): metadata.DOUBLE}
+
+
+class StoredForm(NamedTuple):
+    """How one file keeps a column. Row groups can share a call to cuDF if their columns' forms are equal."""
+
+    kind: pa.DataType
+    physical_type: int
+    size: int
+    greatest_level: int
+    element_level: int
+    """0 unless it is a list."""
 
 
 def missing_packages() -> str | None:
@@ -34,33 +46,31 @@ def cudf_can_decode(column: BoundColumn) -> bool:
     kind, types = column.leaf.value_type, pa.types
     if column.origin != "file" or column.form == "raw" or column.leaf.mixed_numbers:
         return False
+    if column.leaf.nesting not in ("scalar", "list", "fixed"):
+        return False
     if column.ids:
         return False  # Values are looked up on the host, in a page's dictionary rather than row by row.
     if column.dtype == "float16" and (column.decoded_dtype == "float64" or column.steps):
         return False  # CuPy goes by way of float32, and so rounds twice.
     if types.is_decimal(kind):
-        return kind.precision <= _EXACT_DIGITS and column.decoded_dtype == "float64"
-    if types.is_temporal(kind):
-        return not types.is_duration(kind)  # Parquet does not record a duration's unit.
-    return is_text(kind) or kind in (pa.bool_(), pa.float32(), pa.float64()) or bool(types.is_integer(kind))
+        return bool(kind.precision <= _DECIMAL_DIGITS)
+    return is_text(kind) or kind in _PHYSICAL or bool(types.is_integer(kind) or types.is_temporal(kind))
 
 
-def stored_suitably(column: BoundColumn, place: Location, footer: Footer, group: int) -> bool:
-    """Whether this file keeps the column in a form that cuDF reads as arrow does."""
-    stored = footer.metadata.schema.column(place.column)
-    # A list has two more levels in the standard form. Readers disagree about the older forms.
-    levels = stored.path.count(".") - column.leaf.name.count(".")
-    if levels != (0 if column.leaf.nesting == "scalar" else 2):
-        return False
-    if footer.chunk(group, place.column)["codec"] not in _CODECS:
-        return False
-    kind, physical, logical = column.leaf.value_type, stored.physical_type, stored.logical_type.type
+def stored_form(leaf: Leaf, kind: pa.DataType, storage: Any) -> StoredForm | None:
+    """None unless cuDF can take it. `kind` and `storage` are one file's."""
+    _, physical, size, greatest_level, element_level, lists = storage
+    if greatest_level > _DEEPEST_LEVEL:
+        return None
+    if lists != (leaf.nesting != "scalar") or (lists and greatest_level - element_level > 1):
+        return None
     if is_text(kind):
-        # Fixed-length bytes would arrive as lists of uint8.
-        return physical == "BYTE_ARRAY" and logical in ("NONE", "STRING", "JSON", "ENUM")
-    if pa.types.is_decimal(kind):
-        return bool(logical == "DECIMAL" and physical != "BYTE_ARRAY" and stored.length <= 8)
-    if pa.types.is_temporal(kind):
+        fits = physical == metadata.BYTE_ARRAY  # Fixed-length bytes would arrive as lists of uint8.
+    elif pa.types.is_decimal(kind):
+        fits = physical in _WHOLE or (physical == metadata.FIXED_BYTES and size <= _DECIMAL_BYTES)
+    elif pa.types.is_integer(kind) or pa.types.is_temporal(kind):
         # Not INT96, which cuDF counts in nanoseconds that wrap around past the year 2262.
-        return logical in ("DATE", "TIME", "TIMESTAMP")
-    return physical in ("BOOLEAN", "INT32", "INT64", "FLOAT", "DOUBLE") and logical in ("NONE", "INT")
+        fits = physical in _WHOLE and size == max(4, kind.byte_width)
+    else:
+        fits = physical == _PHYSICAL.get(kind)
+    return StoredForm(kind, physical, size, greatest_level, element_level) if fits else None

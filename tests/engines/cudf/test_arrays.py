@@ -92,6 +92,20 @@ def test_casts_keep_the_tiniest_floats(on_device, tmp_path):
     assert_converts_as_numpy_does(on_device, tmp_path, columns)
 
 
+def test_number_steps_give_the_bits_of_the_host(on_device, tmp_path):
+    random = np.random.default_rng(0)
+    values = random.normal(size=4000) * 2.0 ** random.integers(-160, 60, 4000)
+    lists = [[value, np.inf] for value in values]  # What is cut off must not raise.
+    write(tmp_path, {"wide": values, "narrow": np.float32(values), "lists": lists})
+    columns = {
+        f"{name} as {dtype}, {log1p}": Column(name, clip=(-0.999, None), log1p=log1p, dtype=dtype, **options)
+        for name, options in (("wide", {}), ("narrow", {}), ("lists", {"length": 1}))
+        for dtype in ("float64", "float32", "bfloat16")
+        for log1p in (False, True)
+    }
+    assert_converts_as_numpy_does(on_device, tmp_path, columns)
+
+
 def test_lists_are_cut_taken_and_joined(on_device):
     def check(tools):
         def shown(rows):

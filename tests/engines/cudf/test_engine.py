@@ -7,51 +7,93 @@ import pyarrow as pa
 import pytest
 import torch
 
-from gpu_loader import DeviceError, Loader
+from gpu_loader import Column, DeviceError, Loader, Vocab
 from gpu_loader.cli.doctor.specimen import COLUMNS
-from tests.stand_ins import cuda, stand_in_gpu
-from tests.windows.helpers import assert_same_batches, column, epoch, on_cpu, write
+from gpu_loader.engines.cudf import packing
+from tests.stand_ins import cuda, rmm
+from tests.windows.helpers import assert_same_batches, column, on_cpu, write
 
 CUDF = {"engine": "cudf", "device": "cpu"}
 
 
-def test_a_window_takes_one_read_for_each_physical_schema(tmp_path, gpu):
-    narrow, wide = {"x": pa.array(range(30), pa.int32())}, {"x": range(30)}
-    write(tmp_path, narrow, wide, narrow, wide, row_group_size=5)
-    loader = Loader(tmp_path, shuffle=True, **CUDF)
+def reads_of_an_epoch(gpu, files, **arguments):
+    """The rows of each row group in each call to cuDF, once the batches have proved to be arrow's."""
+    expected, loader = on_cpu(files, **arguments)[0], Loader(files, **CUDF, **arguments)
     loader.peek()
     gpu.reads.clear()
-    assert sorted(column(loader, "x")) == sorted([*range(30)] * 4)
-    assert [[sorted(groups) for groups in read] for read in gpu.reads] == [[[*range(6)]] * 2] * 2
+    assert_same_batches(list(loader), expected)
+    return gpu.reads
 
 
-def test_many_files_and_spans_in_one_window(tmp_path, monkeypatch):
+def test_a_window_takes_one_read_for_each_way_of_storing_its_columns(tmp_path, gpu):
+    narrow, wide = {"x": pa.array(range(30), pa.int32())}, {"x": range(30)}
+    write(tmp_path, narrow, wide, {**narrow, "other": ["a"] * 30}, wide, row_group_size=5)
+    assert reads_of_an_epoch(gpu, tmp_path, columns=["x"], shuffle=True) == [[5] * 12] * 2
+
+
+def test_many_files_in_one_read(tmp_path, gpu):
     write(tmp_path, *({"x": [2 * n, 2 * n + 1], "l": [[n], []]} for n in range(90)))
-    expected, _ = on_cpu(tmp_path, shuffle=True)
-    with stand_in_gpu() as gpu:
-        monkeypatch.setattr("gpu_loader.engines.cudf.engine._RUN_ROWS", 150)
-        assert_same_batches(epoch(tmp_path, shuffle=True, **CUDF)[0], expected)
-        assert [len(read) for read in gpu.reads[1:]] == [64, 11, 15]
+    assert reads_of_an_epoch(gpu, tmp_path, shuffle=True) == [[2] * 90]
+
+
+def test_unshuffled_row_groups_are_read_a_buffer_at_a_time(tmp_path, gpu):
+    write(tmp_path, {"x": np.arange(280_000)}, row_group_size=40_000)
+    reads = reads_of_an_epoch(gpu, tmp_path, shuffle_buffer=130_000, batch_size=9000)
+    assert reads[:3] == [[40_000] * 3, [40_000] * 3, [40_000]]
+
+
+def test_zstd_in_version_2_pages_is_read_within_a_budget(tmp_path, gpu, monkeypatch):
+    # A few bytes of codes stand for 100 kB of text in each row group.
+    write(
+        tmp_path, {"x": ["x" * 1000] * 500}, row_group_size=100, compression="zstd", data_page_version="2.0"
+    )
+    monkeypatch.setattr(packing, "_LEAST_BYTES", 250_000)
+    assert reads_of_an_epoch(gpu, tmp_path, shuffle=True) == [[100] * 2, [100] * 2, [100]]
+    monkeypatch.setattr(packing, "_LEAST_BYTES", 50_000)
+    assert reads_of_an_epoch(gpu, tmp_path, shuffle=True) == []
 
 
 def test_only_unsuitable_columns_are_left_to_arrow(specimen, gpu):
-    seen = set()
-    gpu.on_chunk = lambda table: seen.update(table.column_names) or table
-    list(Loader(specimen, columns=COLUMNS, **CUDF))
-    stored = {name.partition(".")[0] for name in Loader(specimen).catalog.leaves}
-    assert stored - seen == {"float16", "wide_decimal", "uuid", "duration"}
+    def by_cudf(name):
+        gpu.reads.clear()
+        list(Loader(specimen, columns=[Column(name, mask=True, fill=0)], **CUDF))
+        return sum(map(sum, gpu.reads)) > 600
+
+    names = Loader(specimen).catalog.leaves
+    assert {name for name in names if not by_cudf(name)} == {"float16", "wide_decimal", "uuid"}
 
 
-def test_a_huge_row_group_is_decoded_once_in_bounded_memory(tmp_path, gpu):
-    write(tmp_path, {"x": np.arange(10_000)})
-    loader = Loader(tmp_path, shuffle_buffer=200, **CUDF)
-    loader.peek()
-    gpu.reads.clear()
-    held = []
-    gpu.on_chunk = lambda table: held.append(gpu.cudf_bytes) or table
-    assert column(loader, "x") == list(range(10_000))
-    assert len(gpu.reads) == 1
-    assert max(held) <= 3 * 200 * 8
+def test_numbers_are_transformed_on_the_device_and_vocabularies_applied_on_the_host(specimen, gpu):
+    columns = {
+        "clipped": Column("float32", clip=(-50, 50), fill=3),
+        "logged": Column("int32", clip=(0, None), log1p=True),
+        "lists": Column("numbers", clip=(0, 10**6), log1p=True, fill=0),
+        "binned": Column("float64", clip=(0, 200), log1p=True, bins=[0.1, 2, 90]),
+        "known": Column("text", vocab=Vocab(values=["", "é", "éx"], unknown=3)),
+    }
+    widths = set()
+    gpu.on_read = lambda table: widths.add(table.num_columns) or table
+    assert sum(map(sum, reads_of_an_epoch(gpu, specimen, columns=columns, shuffle=True))) == 600
+    assert widths == {4}
+
+
+def test_a_row_group_larger_than_the_buffer_is_left_to_arrow(tmp_path, gpu):
+    write(tmp_path, {"x": np.arange(1000)})
+    loader = Loader(tmp_path, shuffle_buffer=200, device="cpu")
+    assert column(loader, "x") == list(range(1000))
+    assert (gpu.reads, loader.stats.engine_reason) == ([], "every row group is larger than shuffle_buffer")
+    write(tmp_path, {"x": np.arange(1000)}, {"x": np.arange(150)})
+    gpu.on_read = lambda table: table.sort_by([("0", "descending")])
+    with pytest.raises(DeviceError, match="disagree on 'x'"):  # The sample is of the rows that cuDF gets.
+        list(Loader(tmp_path, shuffle_buffer=200, **CUDF))
+
+
+def test_rmms_default_is_replaced_and_the_users_choice_is_kept(tmp_path, gpu):
+    list(Loader(write(tmp_path, {"x": [1]}), **CUDF))
+    assert type(gpu.memory_resource) is rmm.CudaAsyncMemoryResource
+    chosen = gpu.memory_resource = object()
+    list(Loader(tmp_path, **CUDF))
+    assert gpu.memory_resource is chosen
 
 
 def test_bytes_are_counted_as_arrow_counts_them(specimen, gpu):
@@ -89,7 +131,7 @@ def test_leaving_early_frees_everything_without_a_collection(specimen, gpu, engi
             specimen, columns=["id"], batch_size=10, shuffle_buffer=buffer, engine=engine, device="cpu"
         )
         assert next(iter(loader))["id"].tolist() == list(range(10))
-        assert (gpu.cudf_bytes, gpu.pinned, gpu.freed_on_gpu_0) == (0, {}, False)
+        assert (gpu.cudf_bytes, gpu.pinned) == (0, {})
     finally:
         gc.enable()
 
@@ -100,7 +142,7 @@ def test_cudf_tries_again_once_torch_has_given_up_its_cache(tmp_path, gpu):
             raise MemoryError("std::bad_alloc: out_of_memory")
         return table
 
-    gpu.on_chunk = needs_room
+    gpu.on_read = needs_room
     assert column(Loader(write(tmp_path, {"x": [1, 2]}), **CUDF), "x") == [1, 2]
 
 
@@ -110,7 +152,7 @@ def test_running_out_of_memory_names_shuffle_buffer(specimen, gpu, monkeypatch, 
     def full(*arguments, **options):
         raise error
 
-    gpu.on_chunk = full
+    gpu.on_read = full
     monkeypatch.setattr(torch.Tensor, "index_select", full)
     with pytest.raises(DeviceError, match=r"out of memory .* lower shuffle_buffer"):
         list(Loader(specimen, columns=["id"], shuffle=True, engine=engine, device="cpu"))

@@ -20,6 +20,5 @@ def test_against_the_oracle(seed, gpu, tmp_path, monkeypatch):
     for module in (helpers, tables):
         monkeypatch.setattr(module, "Loader", partial(Loader, engine="cudf", device="cpu"))
     rng = random.Random(seed)
-    gpu.chunk_rows = rng.choice([11, 50, 1000])
     file_rows = [rng.randint(30, 120), *(rng.choice([1, 9, 70]) for _ in range(rng.randint(0, 2)))]
     tables.check(seed, tmp_path, file_rows, rng.choice([7, 33, 1000]), rng.choice([32, 500]), [None, 20, 64])

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,8 +14,13 @@ import torch
 
 from gpu_loader import Catalog, Loader, LoaderWarning
 from gpu_loader.columns.resolve import resolve_layout
-from gpu_loader.engines.cudf.support import cudf_can_decode, stored_suitably
+from gpu_loader.engines.cudf.packing import PackedWindow
+from gpu_loader.engines.cudf.support import cudf_can_decode
+from gpu_loader.engines.cudf.survey import Surveys
+from gpu_loader.engines.protocol import PassContext
+from gpu_loader.engines.reads import ReadPlanner
 from gpu_loader.pipeline import engine_choice as builders
+from gpu_loader.plan.windows import Piece
 from gpu_loader.windows.gpu import streams
 from tests import stand_ins
 from tests.windows.helpers import column, write
@@ -40,53 +46,64 @@ def driver_error(real):
     return lambda: pytest.raises(RuntimeError, match=r"(?i)driver")
 
 
-def test_cudf_gives_the_types_that_the_engine_and_the_stand_in_expect(real, specimen, real_data):
-    checked = 0
-    for path in [*specimen.iterdir(), *real_data.glob("*/*.parquet"), *real_data.glob("*/*/*.parquet")]:
-        catalog, metadata = Catalog.scan(path), pq.read_metadata(path)
-        content = path.read_bytes()  # Opening a path needs a driver.
-        found = real.plc.io.parquet_metadata.read_parquet_metadata(real.plc.io.SourceInfo([content]))
-        root = found.schema().root()
-        for name, leaf in catalog.leaves.items():
-            place = None if leaf.unsupported or leaf.problem else catalog.locate(0, name)
-            if not place:
-                continue
-            options = {"row_index": False, "pad_last": False, "has_transform": False}
-            (feature,) = resolve_layout(catalog.leaves, [name], (), **options).columns
-            if cudf_can_decode(feature) and stored_suitably(feature, place, catalog.fetcher().footer(0), 0):
-                node = root
-                for part in place.path:
-                    node = next(child for child in node.children() if child.name() == part)
-                if leaf.nesting != "scalar":
-                    assert node.cudf_type().id().name == "LIST"
+def files_for_cudf(path):
+    """What the engine would hand to cuDF for the first row groups."""
+    catalog = Catalog.scan(path)
+    names = [name for name, leaf in catalog.leaves.items() if not leaf.unsupported and not leaf.problem]
+    layout = resolve_layout(catalog.leaves, names) if names and catalog.num_rows else None
+    if columns := list(filter(cudf_can_decode, layout.columns if layout else ())):
+        planner = ReadPlanner(PassContext(catalog, layout, 2**30, None, catalog.fetcher()), columns)
+        reads = planner.plan(
+            [Piece(at, 0, rows) for at, rows in enumerate(catalog.groups.rows[:20].tolist())]
+        )
+        packed = PackedWindow(catalog, [each.leaf for each in columns], reads, 2**30, np.empty, Surveys())
+        for group in range(len(packed.rows)):
+            packed.fill(group)
+        yield from map(packed.as_file, packed.calls())
+
+
+def test_cudf_reads_our_footers_as_the_stand_in_does(real, specimen, real_data):
+    checked, plc = 0, real.plc
+    for path in [specimen, *real_data.glob("*/*.parquet"), *real_data.glob("*/*/*.parquet")]:
+        for content in files_for_cudf(path):
+            expected = pq.read_metadata(pa.BufferReader(content))
+            found = plc.io.parquet_metadata.read_parquet_metadata(
+                plc.io.SourceInfo([real.reader._InMemory(content)])
+            )
+            groups = [expected.row_group(at) for at in range(expected.num_row_groups)]
+            assert [group["num_rows"] for group in found.rowgroup_metadata()] == [g.num_rows for g in groups]
+            for at, (node, stored) in enumerate(
+                zip(found.schema().root().children(), expected.schema, strict=True)
+            ):
+                assert found.columnchunk_metadata()[stored.path] == [
+                    g.column(at).total_uncompressed_size for g in groups
+                ]
+                while node.cudf_type().id().name == "STRUCT":
+                    (node,) = node.children()
+                assert (node.cudf_type().id().name == "LIST") == stored.max_repetition_level
                 while node.num_children():
-                    node = node.children()[-1]
-                kind, stored = node.cudf_type(), metadata.schema.column(place.column)
-                imitated = stand_ins.cudf_columns.leaf_type(leaf.value_type, stored)
-                assert (kind.id().name, kind.scale()) == (imitated.id().name, imitated.scale()), (path, name)
+                    (node,) = node.children()
+                kind = node.cudf_type()
+                assert (kind.id().name, kind.scale()) == (stand_ins.cudf_columns.leaf_type(stored).name, 0)
                 assert kind.id() in real.columns._NUMBERS or kind.id().name == "STRING"
                 checked += 1
     assert checked > 300
 
 
-def test_a_remote_buffer_needs_only_its_footer(real, specimen):
-    path = specimen / "part-1.parquet"  # It has a page index.
-    content = path.read_bytes()
-    footer = pq.read_metadata(path).serialized_size + 8
-    sparse = real.reader.File(pa.py_buffer(bytes(len(content) - footer) + content[-footer:]), [0])
-    assert real.reader.footers([sparse])[0].row_group_num_rows == [60, 60, 30]
-    whole = real.plc.io.SourceInfo([real.reader._InMemory(pa.py_buffer(content))])
-    assert real.plc.io.parquet_metadata.read_parquet_metadata(whole).num_rows() == 150
-
-
-@pytest.mark.parametrize("remote", [False, True])
-def test_a_read_gets_as_far_as_the_driver(real, specimen, driver_error, remote):
-    path = specimen / "part-0.parquet"
-    files = [real.reader.File(pa.py_buffer(path.read_bytes()) if remote else str(path), [2, 0])]
-    paths = [("id",), ("user", "age")]
-    assert real.reader.reader_options(files, paths).is_enabled_case_sensitive_names()
+def test_a_read_gets_as_far_as_the_driver(real, specimen, driver_error):
+    content = next(files_for_cudf(specimen))
+    real.reader.reader_options(content)
     with driver_error():
-        real.reader.Reader(files, paths, 2**26, STREAM)
+        real.reader.read_columns(content, 0, STREAM)
+
+
+def test_the_choice_of_memory_gets_as_far_as_the_driver(real, driver_error):
+    resources = import_module("rmm.mr")
+    assert type(resources.get_per_device_resource(0)) is resources.CudaMemoryResource
+    with driver_error():
+        real.reader.free_without_waiting()
+    with pytest.raises(RuntimeError, match=r"(?i)driver"):
+        resources.CudaAsyncMemoryResource(release_threshold=real.reader._POOLED_BYTES)
 
 
 def test_the_calls_on_columns_get_as_far_as_the_driver(real, driver_error):
@@ -106,11 +123,8 @@ def test_the_calls_on_columns_get_as_far_as_the_driver(real, driver_error):
     ):
         with driver_error():
             call(held, STREAM)
-    user = plc.Column(
-        plc.DataType(plc.TypeId.STRUCT), 3, None, None, 0, 0, [made(plc.TypeId.INT8, 3), numbers]
-    )
-    table = plc.io.TableWithMetadata(plc.Table([user]), [("user", [("id", []), ("age", [])])])
-    assert real.columns.find_leaves(table, [("user", "age")])[0].null_count() == 1
+    with driver_error():
+        real.columns.flatten(made(plc.TypeId.STRUCT, 3, children=[numbers]), STREAM)
 
 
 def test_cupy_takes_the_loaders_stream_and_torchs_memory(real, driver_error):
@@ -139,19 +153,14 @@ def test_auto_falls_back_when_the_real_packages_find_no_driver(tmp_path, driver_
         assert column(Loader(write(tmp_path, {"x": [1, 2, 3]}), device="cpu"), "x") == [1, 2, 3]
 
 
-def test_mypy_refuses_a_wrong_call(tmp_path):
-    source = (ROOT / "gpu_loader/engines/cudf/reader.py").read_text()
-    wrong = tmp_path / "reader.py"
-    wrong.write_text(
-        source.replace("set_row_groups([file.groups for file in files])", "set_row_groups(files[0].groups)")
-    )
-    shadow = [
-        "--shadow-file",
-        "gpu_loader/engines/cudf/reader.py",
-        wrong,
-        "gpu_loader/engines/cudf/reader.py",
-    ]
-    command = [ROOT / ".venv/bin/mypy", "--cache-dir", tmp_path, *shadow]
+def test_mypy_accepts_the_engine_and_refuses_a_wrong_call(tmp_path):
+    """Against the stubs in MYPYPATH, which `make test-cudf-packages` sets to those of this release."""
+    reader, wrong = "gpu_loader/engines/cudf/reader.py", tmp_path / "reader.py"
+    wrong.write_text((ROOT / reader).read_text().replace("(content), stream=stream)", "(content), stream=0)"))
+    command = [ROOT / ".venv/bin/mypy", "--cache-dir", tmp_path, "gpu_loader/engines/cudf"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert 'Argument 1 to "set_row_groups" of "ParquetReaderOptions" has incompatible type' in done.stdout
-    assert done.returncode == 1
+    assert done.returncode == 0, done.stdout
+    done = subprocess.run(
+        [*command, "--shadow-file", reader, wrong], cwd=ROOT, capture_output=True, text=True
+    )
+    assert 'Argument "stream" to "read_parquet" has incompatible type' in done.stdout

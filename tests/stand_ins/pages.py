@@ -1,0 +1,27 @@
+"""The page headers of a column chunk, which pyarrow does not show."""
+
+import numpy as np
+
+from gpu_loader.native.kernels import address_of, brief_entry
+from gpu_loader.parquet.page_header import HEADER_RULES, PageHeader, read_header
+from gpu_loader.parquet.thrift import Reading
+
+
+@brief_entry
+def _read(reading: Reading, header: PageHeader, at: int, end: int) -> int:
+    return read_header(reading, header, at, end)
+
+
+def page_headers(content, chunk):
+    stored, reading = (
+        np.frombuffer(content, np.uint8),
+        Reading.table([Reading.row(rules=address_of(HEADER_RULES))]),
+    )
+    at = address_of(stored) + int(chunk["start"])
+    end = at + int(chunk["size"])
+    while at < end:
+        header = PageHeader.zeros()
+        at = _read(reading, header, at, end)
+        assert at
+        yield header[0]
+        at += int(header[0]["stored_size"])
