@@ -1,1 +1,1 @@
-"""The Parquet format: footers, page headers, checksums, encodings, and the one way to open a file."""
+"""The Parquet format: footers, page headers, encodings, and the one way to open a file."""

@@ -68,7 +68,7 @@ def test_numbers_are_transformed_on_the_device_and_vocabularies_applied_on_the_h
         "clipped": Column("float32", clip=(-50, 50), fill=3),
         "logged": Column("int32", clip=(0, None), log1p=True),
         "lists": Column("numbers", clip=(0, 10**6), log1p=True, fill=0),
-        "binned": Column("float64", clip=(0, 200), log1p=True, bins=[0.1, 2, 90]),
+        "binned": Column("float64", clip=(0, 200), bins=[0.1, 2, 90]),
         "known": Column("text", vocab=Vocab(values=["", "é", "éx"], unknown=3)),
     }
     widths = set()
