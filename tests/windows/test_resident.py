@@ -148,7 +148,7 @@ def test_nulls_that_were_kept_unseen_are_still_warned_of(tmp_path):
 
 
 def test_a_sample_that_cudf_got_wrong_is_not_kept(tmp_path, gpu):
-    gpu.on_chunk = lambda table: table.set_column(0, "x", pc.add(table["x"], 1))
+    gpu.on_read = lambda table: table.set_column(0, "0", pc.add(table["0"], 1))
     loader = Loader(write(tmp_path, {"x": range(9)}), resident_bytes=PLENTY, device="cpu")
     with pytest.warns(LoaderWarning, match="disagree"):
         assert column(epochs(loader, 2), "x") == [*range(9)] * 2
@@ -160,7 +160,7 @@ def test_rows_from_both_engines_meet_in_a_window(ids):
     with stand_in_gpu() as gpu:
         loader = Loader(ids, resident_bytes=8000, **options)
         found = list(loader)
-        gpu.on_chunk = lambda table: 1 / 0
+        gpu.on_read = lambda table: 1 / 0
         with pytest.warns(LoaderWarning, match="cuDF failed"):
             assert_same_batches(found + list(loader), expected)
     assert 0 < loader.stats.resident_hits < 203

@@ -2,10 +2,10 @@ import os
 
 import pytest
 import torch
-from gpu_loader.world.cores import default_threads
 
 from gpu_loader import ArgumentError, DeviceError, World
 from gpu_loader.world import cores
+from gpu_loader.world.cores import default_threads
 from gpu_loader.world.devices import resolve_device
 
 RANK_3_OF_4 = World(3, 4, 3, 4)

@@ -102,21 +102,20 @@ class CudfDecoding:
         self._on_host = engine.host.open(window) if engine.host else None
 
     def submit(self) -> Task[DecodedWindow]:
-        engine, packed = self._engine, self._threads.submit(self._pack)
+        engine = self._engine
+        packed = self._threads.submit(self._pack) if self._reads else None
         from_host = {engine.on_host: self._on_host.submit()} if self._on_host else {}
         return engine.queue.submit(partial(self._decode, packed, from_host), [packed])
 
-    def _pack(self) -> Task[PackedWindow | None] | None:
-        if not self._reads:
-            return None
+    def _pack(self) -> Task[PackedWindow]:
         packed, submit = self._engine.pack(self._reads), self._threads.submit
         filled = [submit(partial(packed.fill, group)) for group in range(len(packed.rows))]
         return submit(lambda: packed, filled)
 
     def _decode(
-        self, packing: Task[PackedWindow | None], from_host: dict[Columns, Task[DecodedWindow]]
+        self, packing: Task[PackedWindow] | None, from_host: dict[Columns, Task[DecodedWindow]]
     ) -> Task[DecodedWindow]:
-        engine, packed, zeroed = self._engine, packing.take(), set[str]()
+        engine, packed, zeroed = self._engine, packing.take() if packing else None, set[str]()
         outputs = self._on_device(packed, zeroed) if packed else {}
         if isinstance(outputs, MemoryError):
             # cuDF asks CUDA itself for memory, and cannot use what torch keeps in its cache.

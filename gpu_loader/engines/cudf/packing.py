@@ -74,14 +74,14 @@ class PackedWindow:
         self._described: list[_Described] = []
         chunks = [self._locate(read) for read in reads]
         self._chunks, self._storages = np.concatenate(chunks), np.stack([d.storages for d in self._described])
-        self.refused: Mask = ~self._plausible().all(0)
+        self.refused: Mask = np.asarray(~self._plausible().all(0))
         self.refused |= self._too_costly(np.where(self.refused, 0, self._chunks["size"]).sum(0), budget)
         self._surveys = np.zeros(self._chunks.shape, Survey.dtype)
         self._in_file = self._chunks["start"].copy()
         sizes = self._chunks["size"] = np.where(self.refused, 0, self._chunks["size"])
         self._chunks["start"] = sizes.cumsum().reshape(sizes.shape) - sizes + len(MAGIC)
         self._end = len(MAGIC) + int(sizes.sum())
-        room = footer_room(*sizes.shape, int(self._storages["greatest_level"].max()))
+        room = footer_room(len(sizes), len(leaves), int(self._storages["greatest_level"].max()))
         self._bytes: NDArray[np.uint8] = allocate((self._end + room + SLACK,), np.dtype(np.uint8))
         self._bytes[: len(MAGIC)] = np.frombuffer(MAGIC, np.uint8)
 
@@ -154,7 +154,7 @@ class PackedWindow:
         """As few as the forms and the budget allow. Settles `refused`."""
         self.refused |= ~self._surveys["sound"].all(0)
         budget, costs = min(self._budget, _MOST_CALL_BYTES), self._costs()
-        for group in np.flatnonzero(np.where(self.refused, 0, costs).sum(1) > budget):
+        for group in np.flatnonzero(np.where(self.refused, 0, costs).sum(1) > budget).tolist():
             self.refused |= self._too_costly(np.where(self.refused, 0, costs[group]), budget)
         taken = np.flatnonzero(~self.refused).tolist()
         if not taken:

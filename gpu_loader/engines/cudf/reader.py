@@ -2,6 +2,7 @@
 
 import io
 import threading
+from typing import Any
 
 import numpy as np
 import pylibcudf as plc
@@ -39,7 +40,8 @@ def read_columns(content: NDArray[np.uint8], rows: int, stream: DeviceStream) ->
 
 
 def reader_options(content: NDArray[np.uint8]) -> plc.io.parquet.ParquetReaderOptions:
-    builder = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo([_InMemory(content)]))
+    source: Any = _InMemory(content)  # The stubs leave out the buffers that `SourceInfo` takes.
+    builder = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo([source]))
     return builder.use_pandas_metadata(False).use_arrow_schema(False).build()
 
 
