@@ -103,7 +103,8 @@ class CudfDecoding:
 
     def submit(self) -> Task[DecodedWindow]:
         engine = self._engine
-        packed = self._threads.submit(self._pack) if self._reads else None
+        pack: Callable[[], PackedWindow | Task[PackedWindow]] = self._pack
+        packed: Task[PackedWindow] | None = self._threads.submit(pack) if self._reads else None
         from_host = {engine.on_host: self._on_host.submit()} if self._on_host else {}
         return engine.queue.submit(partial(self._decode, packed, from_host), [packed])
 
