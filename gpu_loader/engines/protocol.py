@@ -42,7 +42,7 @@ class DecodedWindow(NamedTuple):
     """For each of `layout.window_arrays`: an array, `Lists`, `Unpadded`, or a raw column's chunks.
 
     Arrays on the host are numpy's, and those on a device are torch's. In a window for a device, `Unpadded`
-    lists lie end to end.
+    lists lie end to end, and one `Packed` may stand for all the arrays that it holds.
     """
     nbytes: int
     """The compressed bytes behind them."""

@@ -53,7 +53,8 @@ def _on_host(context: PassContext, kept: KeptMemory) -> HostBuilder:
 
 
 def _staged(context: PassContext, kept: KeptMemory, stream: SideStream) -> GpuBuilder:
-    return GpuBuilder(context, ArrowEngine(context, kept.arrow, stream.host_array, kept.pool.empty), stream)
+    engine = ArrowEngine(context, kept.arrow, stream.host_array, kept.pool.empty, packs=True)
+    return GpuBuilder(context, engine, stream)
 
 
 def _for_cudf(kept: KeptMemory, context: PassContext) -> ArrowEngine:
@@ -107,7 +108,7 @@ class EngineChooser:
         if not _is_gpu(device):
             if device.type == "cpu":
                 return partial(_on_host, context, kept)
-            return partial(_staged, context, kept, SideStream(device))
+            return partial(_staged, context, kept, SideStream(device, kept.pool.empty))
         # The same stream in every pass, because torch keeps freed memory for the stream that had it.
         if device not in self._streams:
             self._streams[device] = CudaStream(device)

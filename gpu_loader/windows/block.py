@@ -129,10 +129,9 @@ def join_parts(parts: list[Any]) -> Any:
         return torch.cat(parts)
     if not isinstance(parts[0], Ragged):
         return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
-    offsets, bounds, total = [], [], 0
-    for number, part in enumerate(parts):
-        shift, first = total - int(part.bounds[0]), min(number, 1)
-        offsets.append(part.offsets[first:] + shift)
-        bounds.append(part.bounds[first:] + shift)
-        total = int(part.bounds[-1]) + shift
-    return Ragged(torch.cat([part.own_values for part in parts]), torch.cat(offsets), np.concatenate(bounds))
+    # By way of the lengths, which takes the same few kernels however many parts there are.
+    zero = parts[0].offsets.new_zeros(1)
+    lengths = torch.cat([zero, *(part.offsets[1:] for part in parts)])
+    lengths -= torch.cat([zero, *(part.offsets[:-1] for part in parts)])
+    bounds = np.concatenate([[0], *(np.diff(part.bounds) for part in parts)]).cumsum()
+    return Ragged(torch.cat([part.own_values for part in parts]), lengths.cumsum(0), bounds)

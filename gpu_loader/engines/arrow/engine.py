@@ -18,6 +18,7 @@ from gpu_loader.columns.layout import BatchLayout, BoundColumn
 from gpu_loader.engines.arrow.fallback import Fallback
 from gpu_loader.engines.arrow.jobs import ZEROED, PieceJob, WindowJob
 from gpu_loader.engines.arrow.leftovers import Leftovers
+from gpu_loader.engines.arrow.packing import Packer
 from gpu_loader.engines.arrow.scratch import ColumnCursors, ThreadScratch
 from gpu_loader.engines.arrow.sources import SourceTables
 from gpu_loader.engines.arrow.targets import Placed, Targets
@@ -49,16 +50,25 @@ class ArrowMemory:
 
 
 class ArrowEngine:
-    """Windows come from `allocate`. Where that differs from `temporary`, lists are always joined into it."""
+    """Windows come from `allocate`. Where that differs from `temporary`, lists are always joined into it.
+
+    One that `packs` gives each window's arrays of a fixed shape as one `Packed`.
+    """
 
     def __init__(
-        self, context: PassContext, memory: ArrowMemory, allocate: Allocate, temporary: Allocate
+        self,
+        context: PassContext,
+        memory: ArrowMemory,
+        allocate: Allocate,
+        temporary: Allocate,
+        *,
+        packs: bool = False,
     ) -> None:
         preload(run_tasks)
         if memory.targets.heaps:
             preload(join_lists)
         self.context, self.memory, self.allocate, self.temporary = context, memory, allocate, temporary
-        self.fallback = Fallback(context)
+        self.packs, self.fallback = packs, Fallback(context)
         self.last_sliced: Task[DecodedWindow] | None = None
         self._reads = ReadPlanner(context, context.layout.columns)
 
@@ -115,6 +125,7 @@ class ArrowDecoding:
             1 + len(pieces) * (1 + len(self._columns) + targets.stacks) + window_bytes // LEAST_TASK_BYTES
         )
         tasks = np.empty(most_tasks, NativeTask.dtype)
+        self._packer = packer = Packer(self._window, targets, engine.allocate) if engine.packs else None
         self._job = WindowJob.table(
             [
                 WindowJob.row(
@@ -128,12 +139,21 @@ class ArrowDecoding:
                     tasks=address_of(tasks),
                     closed=address_of(self._threads.closed_word),
                     past_cache=window_bytes > _CACHED_BYTES,
+                    packing=address_of(packer and packer.record),
                 )
             ]
         )
         work = plan_tasks(self._job, self._threads.size)
+        lasting = (
+            packer.arrays
+            if packer
+            else {
+                name: engine.allocate((rows, *shape), dtype)
+                for name, (dtype, shape) in targets.lasting.items()
+            }
+        )
         self._arrays: dict[str, Any] = targets.allocate(
-            rows, self._heap_starts[:, -1], engine.allocate, engine.temporary
+            rows, self._heap_starts[:, -1], engine.temporary, lasting
         )
         addresses = np.array([0, *map(address_of, self._arrays.values())], np.int64)
         self._job["addresses"] = address_of(addresses)
@@ -240,5 +260,8 @@ class ArrowDecoding:
 
     def _finish(self) -> DecodedWindow:
         arrays = {name: self._arrays[name] for name in self._engine.context.layout.window_arrays}
+        if self._packer:
+            arrays |= dict.fromkeys(self._packer.arrays, self._packer.finish(self._outcomes & DECLINED != 0))
         self._arrays.clear()
+        self._packer = None
         return DecodedWindow(arrays, sum(read.nbytes for read in self._reads), frozenset(self._zeroed))

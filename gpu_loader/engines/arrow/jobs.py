@@ -103,6 +103,8 @@ class WindowJob(Struct):
     closed: int
     """The address of a word that becomes 1 when the work is no longer wanted."""
     past_cache: int
+    packing: int
+    """In a window for a device, the address of its `Packing`."""
     next_task: int
     dealt: int
 

@@ -38,7 +38,7 @@ def place_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, sc
     """Gives the job's outcome."""
     job, target, deal = PieceJob(window.pieces, piece), Target(window.targets, column), Deal(window.deal, 0)
     source, stripe, addresses, nulls = Source(job.sources, column), scratch.stripe, i64(window.addresses), 0
-    valid, slot = scratch.valid if target.valid or job.mask else 0, Hand(deal.hands, piece).first_row
+    slot = Hand(deal.hands, piece).first_row
     for number in range(stripe_count(Hand(deal.hands, piece))):
         next_stripe(deal, piece, number, stripe)
         # What is written past a stripe's end belongs to the next, which this thread writes later.
@@ -51,10 +51,7 @@ def place_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, sc
         values = addresses[target.values] + slot * target.size if direct else scratch.values
         # A code is looked up as it moves to its slot, which spares a pass.
         scratch.as_codes = source.origin == PAGES and not direct and not job.mask
-        if job.mask:
-            found = _take_filtered(job, column, cursor, scratch, stripe.rows)
-        else:
-            found = _take(job, column, cursor, scratch, values, valid, stripe.rows)
+        found = take_rows(job, column, cursor, scratch, values, target.valid, stripe.rows)
         if found < 0 or atomic_load(window.closed):
             return DECLINED
         if not direct:
@@ -73,14 +70,24 @@ def place_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, sc
                 target.size,
             )
         if target.valid:
-            deal_values(stripe, addresses[target.valid], valid, 0, 1, 0, False, 1)
+            deal_values(stripe, addresses[target.valid], scratch.valid, 0, 1, 0, False, 1)
         nulls, slot = nulls + found, slot + stripe.rows
-    return _outcome(source, nulls)
+    return outcome_of(source, nulls)
 
 
 @inlined
-def _outcome(source: Source, nulls: int) -> int:
+def outcome_of(source: Source, nulls: int) -> int:
     return 0 if not nulls else DECLINED if source.recipe.null_fails else ZEROED * source.recipe.null_warns
+
+
+@inlined
+def take_rows(
+    job: PieceJob, column: int, cursor: Cursor, scratch: Scratch, out: int, with_valid: int, rows: int
+) -> int:
+    """The piece's next rows. Gives how many are null, or -1. Under a filter, `out` is `scratch.values`."""
+    if job.mask:
+        return _take_filtered(job, column, cursor, scratch, rows)
+    return _take(job, column, cursor, scratch, out, scratch.valid if with_valid else 0, rows)
 
 
 @kernel
@@ -201,4 +208,4 @@ def place_lists(window: WindowJob, piece: int, column: int, cursor: Cursor, scra
                 if valid:
                     u8(valid)[slot] = flags[row] & IS_VALID
                 nulls |= flags[row] & HAS_NULLS
-    return _outcome(source, nulls)
+    return outcome_of(source, nulls)

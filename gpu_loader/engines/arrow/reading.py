@@ -69,7 +69,7 @@ def _read_plain(cursor: Cursor, source: Source, scratch: Scratch, out: int, coun
 
 
 @for_each_size
-def _look_up(out: int, table: int, codes: int, count: int, code_size: int, size: int) -> None:
+def look_up(out: int, table: int, codes: int, count: int, code_size: int, size: int) -> None:
     for index in range(count if code_size == 2 else 0):
         store(out, index, load(table, u16(codes)[index], size), size)
     for index in range(count if code_size == 4 else 0):
@@ -98,7 +98,7 @@ def _read_values(cursor: Cursor, source: Source, scratch: Scratch, out: int, cou
     if present and pages.coded:
         if not read_codes(pages.codes, scratch.codes, present, pages.dictionary_size, 4):
             return False
-        _look_up(stored, cursor.dictionary.at, scratch.codes, present, 4, size)
+        look_up(stored, cursor.dictionary.at, scratch.codes, present, 4, size)
     elif present and not _read_plain(cursor, source, scratch, stored, present):
         return False
     if present < count:
@@ -146,7 +146,7 @@ def read_scalars(cursor: Cursor, source: Source, scratch: Scratch, out: int, val
         if scratch.as_codes and not (
             pages.coded and pages.dictionary_size < 2**16 and pages.codes.width <= 16
         ):
-            _look_up(out, cursor.dictionary.at, scratch.short_codes, done, 2, size)
+            look_up(out, cursor.dictionary.at, scratch.short_codes, done, 2, size)
             scratch.as_codes = False
         if present < 0 or not (
             _read_short_codes(cursor, scratch, scratch.short_codes + 2 * done, count, present)

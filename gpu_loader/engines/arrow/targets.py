@@ -1,5 +1,6 @@
 """The arrays of a window in host memory, and which column goes where in them."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +61,13 @@ class Targets:
         self.has_lists = any(placed.kind != SCALARS for placed in self.placed)
         self.table = Target.table(rows)
         self.row_bytes = sum(each.dtype.itemsize * int(np.prod(each.shape)) for each in self._wanted.values())
+        self.lasting = {name: (w.dtype, w.shape) for name, w in self._wanted.items() if not w.temporary}
+        self.scalars: dict[str, list[int]] = {}
+        """For each array of scalars, its columns."""
+        for at, placed in enumerate(self.placed):
+            if placed.kind == SCALARS and placed.values in self._wanted:
+                self.scalars.setdefault(placed.values, []).append(at)
+        self.scalar_bytes = sum(self.lasting[name][0].itemsize * len(at) for name, at in self.scalars.items())
 
     def _place(self, column: BoundColumn, array: Any, stack_column: int | None, stored_rows: int) -> Placed:
         if column.form == "raw":
@@ -113,12 +121,12 @@ class Targets:
         )
 
     def allocate(
-        self, rows: int, heap_sizes: Ints, lasting: Allocate, temporary: Allocate
+        self, rows: int, heap_sizes: Ints, allocate: Allocate, given: Mapping[str, NDArray[Any]]
     ) -> dict[str, NDArray[Any]]:
         """In the order of the window's `addresses`."""
         return {
-            name: (temporary if is_temporary else lasting)(
-                (rows, *shape) if heap is None else (int(heap_sizes[heap]),), dtype
-            )
-            for name, dtype, shape, is_temporary, heap in self._wanted.values()
+            name: given[name]
+            if name in given
+            else allocate((rows, *shape) if heap is None else (int(heap_sizes[heap]),), dtype)
+            for name, dtype, shape, _, heap in self._wanted.values()
         }

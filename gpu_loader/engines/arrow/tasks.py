@@ -14,6 +14,7 @@ from gpu_loader.engines.arrow.jobs import (
     Target,
     WindowJob,
 )
+from gpu_loader.engines.arrow.packing import pack_scalars
 from gpu_loader.engines.arrow.placing import place_lists, place_scalars, transpose_runs
 from gpu_loader.engines.arrow.reading import skip_to
 from gpu_loader.native.intrinsics import (
@@ -105,7 +106,7 @@ def plan_tasks(window: WindowJob, threads: int) -> int:
                 _add_task(window, _DECODE, piece, first, column + 1, 0)
                 first, weight = column + 1, 0
         # A piece behind, so that its jobs are done by then.
-        for column in range(window.columns if piece else 0):
+        for column in range(window.columns if piece and not window.packing else 0):
             target, runs = (
                 Target(window.targets, column),
                 Hand(Deal(window.deal, 0).hands, piece - 1).rows // RUN,
@@ -205,9 +206,11 @@ def _decode(window: WindowJob, task: NativeTask, scratch: Scratch) -> None:
 
 @inlined
 def _place(window: WindowJob, piece: int, column: int, cursor: Cursor, scratch: Scratch) -> int:
-    if Target(window.targets, column).kind == SCALARS:
-        return place_scalars(window, piece, column, cursor, scratch)
-    return place_lists(window, piece, column, cursor, scratch)
+    if Target(window.targets, column).kind != SCALARS:
+        return place_lists(window, piece, column, cursor, scratch)
+    if window.packing:
+        return pack_scalars(window, piece, column, cursor, scratch)
+    return place_scalars(window, piece, column, cursor, scratch)
 
 
 @inlined

@@ -13,13 +13,25 @@ from torch import Tensor
 from gpu_loader.columns.convert import Unpadded
 from gpu_loader.columns.layout import ArraySpec
 from gpu_loader.columns.raw_order import take_raw
+from gpu_loader.engines.packed import Packed
 from gpu_loader.engines.protocol import DecodedWindow, Engine, PassContext
 from gpu_loader.plan.dealing import window_order
 from gpu_loader.plan.windows import Window
 from gpu_loader.threads import Task
-from gpu_loader.windows.block import Block, LateLists, Ragged, Span, as_tensor, join_parts, padded, slice_part
+from gpu_loader.windows.block import (
+    Block,
+    LateLists,
+    Ragged,
+    Span,
+    as_tensor,
+    join_parts,
+    padded,
+    slice_part,
+    torch_dtype,
+)
 from gpu_loader.windows.gpu.gather import gather_bounds, gather_lists, pad_on_device
 from gpu_loader.windows.gpu.streams import HandOver, SideStream
+from gpu_loader.windows.gpu.unpacking import unpack
 from gpu_loader.windows.protocol import ReadyWindow
 from gpu_loader.windows.resident import Lookup, Resident
 
@@ -55,7 +67,8 @@ class GpuBuilder:
         with self._stream.working():
             try:
                 staging = _Staging(self.context, self._stream, order)
-                block = Block(rows, staging.assembled(decoded, lookup) if lookup else staging.moved(decoded))
+                parts = staging.assembled(decoded, lookup) if lookup else staging.moved(decoded, rows)
+                block = Block(rows, parts)
                 zeroed, hits = (lookup.zeroed, lookup.hits) if lookup else (frozenset(), 0)
                 ready = ReadyWindow(block, decoded.nbytes, decoded.zeroed | zeroed, hits, staging.uploaded)
                 return ready, self._stream.hand_over(block)
@@ -72,9 +85,12 @@ class _Staging:
         self._specs = {column.name: column.spec for column in context.layout.columns if column.spec.length}
         self._order, self._index = order, None if order is None else self._on_device(order)
 
-    def moved(self, decoded: DecodedWindow) -> dict[str, Any]:
+    def moved(self, decoded: DecodedWindow, rows: int) -> dict[str, Any]:
+        done = self._unpacked(decoded, rows, self._index)
         return {
-            name: self._permuted(array, self._stored(array, decoded.arrays[name]))
+            name: done[name]
+            if name in done
+            else self._permuted(array, self._stored(array, decoded.arrays[name]))
             for name, array in self._arrays.items()
         }
 
@@ -82,11 +98,17 @@ class _Staging:
         """Resident tensors are made and read on this stream alone, so they need no events."""
         fresh = Block(0, {})
         if lookup.missing:
-            parts = {name: self._stored(array, decoded.arrays[name]) for name, array in self._arrays.items()}
+            held = decoded.arrays | self._unpacked(decoded, lookup.missing.rows, None)
+            parts = {name: self._stored(array, held[name]) for name, array in self._arrays.items()}
             fresh = Block(lookup.missing.rows, parts)
             lookup.keep(fresh, decoded.zeroed, self._copied)
         spans = [span for of_piece in lookup.spans(fresh) for span in of_piece]
         return {name: self._permuted(a, self._joined(a, spans)) for name, a in self._arrays.items()}
+
+    def _unpacked(self, decoded: DecodedWindow, rows: int, index: Tensor | None) -> dict[str, Tensor]:
+        packed = next((held for held in decoded.arrays.values() if isinstance(held, Packed)), None)
+        arrays = unpack(packed, self._on_device(packed.buffer), rows, index) if packed else {}
+        return {name: words.view(torch_dtype(self._arrays[name].dtype)) for name, words in arrays.items()}
 
     def _on_device(self, held: Any, dtype: str = "") -> Tensor:
         tensor = as_tensor(held, dtype)

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, cuda
 
+from gpu_loader.engines.protocol import Allocate
 from gpu_loader.windows.block import Block, LateLists, Ragged
 
 
@@ -25,12 +26,12 @@ class SideStream:
     This base serves a device that has no streams, such as "meta".
     """
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, allocate: Allocate = np.empty) -> None:
+        self.device, self._allocate = device, allocate
 
     def host_array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         """Memory to upload from. Keep it until `synchronize` has returned."""
-        return np.empty(shape, dtype)
+        return self._allocate(shape, dtype)
 
     def working(self) -> AbstractContextManager[None]:
         """For a worker's task: makes the device and the stream current."""
