@@ -237,6 +237,19 @@ class Catalog:
         version = "" if self.table_version is None else f"@{self.table_version}"
         return digest.hexdigest()[:32] + version
 
+    @cached_property
+    def stamp(self) -> str:
+        """Unlike `fingerprint`, it also differs once a file is written again, or read with other options."""
+        files = self._data_set.files
+        arrays = (files.sizes, files.footer_crcs, files.modified)
+        facts = [
+            self.fingerprint,
+            self.filters,
+            list(files.names),
+            *(None if a is None else a.tolist() for a in arrays),
+        ]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
     def explaining(self) -> AbstractContextManager[None]:
         return self._data_set.explaining()
 

@@ -1,7 +1,7 @@
 """A data set whose files, or frames, are read through the Parquet that they were converted to."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from gpu_loader.sources.hive import Partitioning
 from gpu_loader.storage.local import LocalStore
 from gpu_loader.storage.store import Store
 
+if TYPE_CHECKING:
+    from gpu_loader.sources.converting.files import Workshop
+
 
 class ConvertedDataSet(DataSet):
     """`store` and `listing` describe the sources, and `inventory` and `files` their Parquet."""
@@ -29,11 +32,16 @@ class ConvertedDataSet(DataSet):
 
 
 def open_files(
-    store: Store, listing: Listing, partitioning: Partitioning, recipe: Recipe, progress: Progress | None
+    store: Store,
+    listing: Listing,
+    partitioning: Partitioning,
+    recipe: Recipe,
+    progress: Progress | None,
+    workshop: "Workshop | None" = None,
 ) -> DataSet:
     from gpu_loader.sources.converting.files import convert_files
 
-    return _data_set(store, listing, partitioning, convert_files(store, listing, recipe, progress))
+    return _data_set(store, listing, partitioning, convert_files(store, listing, recipe, progress, workshop))
 
 
 def reopen_files(

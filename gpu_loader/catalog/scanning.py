@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpu_loader.catalog import archive
 from gpu_loader.catalog.converted import open_files, open_frames
@@ -31,6 +31,9 @@ from gpu_loader.storage.options import StoreArguments, StoreOptions
 from gpu_loader.storage.resolve import resolve
 from gpu_loader.world.rank_group import RankGroup
 
+if TYPE_CHECKING:
+    from gpu_loader.sources.converting.files import Workshop
+
 _FIRST_GUESS = 2**16
 # Remote footers are kept up to here for a filter's statistics. The rest are read a second time.
 _KEPT_BYTES = 256 * 2**20
@@ -51,6 +54,7 @@ class Scan:
     check_times: bool
     format: Any = None
     csv: Any = None
+    workshop: "Workshop | None" = None
     _formats: list[str] | None = None
     _table: LiveFiles | None = None
     _footers: dict[int, bytes] = field(default_factory=dict)
@@ -71,6 +75,8 @@ class Scan:
         if self._formats is None:
             return DataSet(store, listing, self._read_inventory(listing), partitioning, self.check_times)
         recipe, opened = Recipe(self._formats, self._reading, StoreOptions.of(self.options)), []
+        if self.workshop:
+            return open_files(store, listing, partitioning, recipe, self.progress, self.workshop)
 
         def convert() -> bytes:  # Every node needs every file. Its ranks share the work through the cache.
             opened.append(open_files(store, listing, partitioning, recipe, self.progress))

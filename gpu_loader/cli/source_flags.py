@@ -56,13 +56,17 @@ def source_options(args: argparse.Namespace) -> dict[str, Any]:
 def open_catalog(paths: str | Sequence[str], args: argparse.Namespace, **scanning: Any) -> Catalog:
     """Load one saved catalog, or scan the paths with the flags and these further keywords."""
     paths, options = [paths] if isinstance(paths, str) else paths, source_options(args)
-    if len(paths) > 1 or not paths[0].endswith(".catalog"):
+    if not is_saved(paths):
         return Catalog.scan(paths, **options, **scanning)
     if options.keys() & {"format", "csv"}:
         raise ArgumentError(
             f"{paths[0]} holds how its files are read; give these flags to `gpu-loader index`"
         )
     return Catalog.load(paths[0], **options)
+
+
+def is_saved(paths: Sequence[str]) -> bool:
+    return len(paths) == 1 and paths[0].endswith(".catalog")
 
 
 def _given(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:

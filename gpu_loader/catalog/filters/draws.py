@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from gpu_loader.catalog.filters.expression import Filter, describe_expression, leaf_values
 from gpu_loader.catalog.schema.leaves import Leaf, find_leaf
 from gpu_loader.errors import ColumnError
-from gpu_loader.native.arrays import Mask
+from gpu_loader.native.arrays import Ints, Mask
 from gpu_loader.native.texts import is_key_type, text_ids
 from gpu_loader.plan.randomness import child_keys, derive_key
 
@@ -52,6 +52,11 @@ def sample_draw(earlier: Sequence[object], fraction: float, seed: int, where: pc
     return Draw(key, 0, math.ceil(Fraction(fraction) * _DRAWS), where=where)
 
 
+def key_numbers(keys: pa.Array) -> Ints:
+    """What each key's draw is made from."""
+    return np.where(keys.is_null().to_numpy(zero_copy_only=False), _NULL_KEY, text_ids(keys))
+
+
 class DrawTest:
     """A draw, bound to a data set's columns."""
 
@@ -63,8 +68,7 @@ class DrawTest:
 
     def mask(self, columns: Mapping[str, pa.Array], rows: int, first_row: int) -> Mask:
         if self._key:
-            values = leaf_values(columns, self._key, rows)
-            numbers = np.where(values.is_null().to_numpy(zero_copy_only=False), _NULL_KEY, text_ids(values))
+            numbers = key_numbers(leaf_values(columns, self._key, rows))
         else:
             numbers = np.arange(first_row, first_row + rows)
         draws = child_keys(self._draw.key, numbers)

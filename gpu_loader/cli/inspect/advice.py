@@ -14,7 +14,8 @@ _TINY_ROWS, _MANY_GROUPS = 5_000, 100
 # A global batch that draws on this many row groups is about as good as a full shuffle.
 _ENOUGH_GROUPS = 32
 _NAMES_SHOWN = 5
-_REWRITE = "rewrite the files with row groups of about 100,000 rows"
+_CONVERT = "gpu-loader convert SOURCE DESTINATION"
+_REWRITE = f"rewrite the files with row groups of about 100,000 rows, as `{_CONVERT}` does"
 
 
 def advise(catalog: Catalog, ranks: int, buffer: int) -> list[Advice]:
@@ -27,13 +28,18 @@ def advise(catalog: Catalog, ranks: int, buffer: int) -> list[Advice]:
     return [{"kind": kind, "text": text} for kind, text in texts.items() if text]
 
 
-def _tiny_groups(catalog: Catalog) -> str | None:
+def tiny_groups(catalog: Catalog) -> int:
+    """The number of tiny row groups, if they are enough to slow the loader down."""
     rows = catalog.groups.rows
     tiny = rows[rows < _TINY_ROWS]
-    if len(tiny) < _MANY_GROUPS or 10 * tiny.sum() < catalog.num_rows:
+    return 0 if len(tiny) < _MANY_GROUPS or 10 * tiny.sum() < catalog.num_rows else len(tiny)
+
+
+def _tiny_groups(catalog: Catalog) -> str | None:
+    if not (count := tiny_groups(catalog)):
         return None
     return (
-        f"{len(tiny):,} row groups have fewer than {_TINY_ROWS:,} rows, so more time goes into opening them "
+        f"{count:,} row groups have fewer than {_TINY_ROWS:,} rows, so more time goes into opening them "
         f"than into decoding; {_REWRITE}"
     )
 
@@ -60,7 +66,7 @@ def _sorted(catalog: Catalog, ranks: int, buffer: int) -> str | None:
     return (
         f"the rows are sorted or clustered by {_some(names)}, and a step draws on only about {mixed} of "
         f"{len(catalog.groups):,} row groups; if the label depends on that, raise shuffle_buffer to "
-        f"{-(-enough // ranks):,}, or shuffle the rows once when writing them"
+        f"{-(-enough // ranks):,}, or shuffle the rows once with `{_CONVERT} --shuffle`"
     )
 
 

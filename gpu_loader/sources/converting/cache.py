@@ -9,14 +9,17 @@ import fcntl
 import hashlib
 import json
 import os
+import socket
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from gpu_loader.errors import FileError
 from gpu_loader.storage.local import absolute
+from gpu_loader.threads import ThreadPool
 from gpu_loader.world.rank_group import RankGroup
 
 _HOME = "~/.cache"
@@ -39,10 +42,12 @@ class Cache:
     """One data set's use of the folder. Its entries stay for as long as this object lives.
 
     With `ranks`, all of them see the folder, and each entry is made by one.
+    A process makes up to `threads` entries at a time.
     """
 
-    def __init__(self, folder: Path, ranks: RankGroup | None = None) -> None:
+    def __init__(self, folder: Path, ranks: RankGroup | None = None, threads: int = 1) -> None:
         self.folder, self.has_grown, self._ranks = folder, False, ranks or RankGroup()
+        self._threads = threads
         self._leased: set[str] = set()
         with self._writing():
             folder.mkdir(parents=True, exist_ok=True)
@@ -63,7 +68,13 @@ class Cache:
         def make_share() -> bytes:
             self._add_to_lease([name for name, _ in entries])
             share = entries[self._ranks.rank :: self._ranks.size]
-            for name, make in [entry for entry in share if not self._make(*entry, wait=False)]:
+            missing = [entry for entry in share if not self._touch(entry[0])]
+            with contextlib.closing(
+                ThreadPool(min(self._threads, len(missing)), "gpu_loader-convert", standing=True)
+            ) as pool:
+                for task in [pool.submit(partial(self._make, *entry, wait=False)) for entry in missing]:
+                    task.result()
+            for name, make in missing:
                 self._make(name, make, wait=True)
             return b""
 
@@ -85,11 +96,18 @@ class Cache:
                 print(*new, sep="\n", file=self._lease, flush=True)
             self._leased |= new
 
-    def _make(self, name: str, make: Make, wait: bool) -> bool:
-        path, draft = self.folder / name, self.folder / f"{name}.draft"
-        with contextlib.suppress(FileNotFoundError):
-            os.utime(path)
+    def _touch(self, name: str) -> bool:
+        """Mark an entry as just used, if it exists."""
+        with self._writing(), contextlib.suppress(FileNotFoundError):
+            os.utime(self.folder / name)
             return True
+        return False
+
+    def _make(self, name: str, make: Make, wait: bool) -> None:
+        if self._touch(name):
+            return
+        # Some network file systems lock only within a host, so each host has a draft of its own.
+        path, draft = self.folder / name, self.folder / f"{name}.{socket.gethostname()}.draft"
         with self._writing(), self._locked(name, wait) as taken:
             if taken and not path.exists():
                 self.has_grown = True
@@ -100,14 +118,13 @@ class Cache:
                     draft.replace(path)
                 finally:
                     draft.unlink(missing_ok=True)
-            return taken
 
     def _shrink(self, limit: int) -> int:
         used = {name for lease in self.folder.glob("*.lease") for name in _live_names(lease)}
         total, idle = 0, []
         for path in self.folder.iterdir():
-            name = path.name.removesuffix(".draft").removesuffix(".lock")
-            if name == "folder" or path.suffix == ".lease":
+            name = ".".join(path.name.split(".")[:2])
+            if name == "folder.lock" or path.suffix == ".lease":
                 continue
             with contextlib.suppress(FileNotFoundError):  # Another process has finished a draft.
                 found = path.stat()

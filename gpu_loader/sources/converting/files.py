@@ -2,11 +2,11 @@
 
 import posixpath
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,23 +15,43 @@ from gpu_loader.sources.converting.cache import Cache, default_folder, entry_nam
 from gpu_loader.sources.converting.columnar import convert_columnar
 from gpu_loader.sources.converting.converted import Converted, Recipe
 from gpu_loader.sources.converting.formats import TEXT_FORMATS
+from gpu_loader.sources.converting.meter import Meter, Progress
 from gpu_loader.sources.converting.source_file import SourceFile
 from gpu_loader.sources.converting.text.conversion import text_entries
 from gpu_loader.sources.discovery import Listing
 from gpu_loader.storage.store import Store
 from gpu_loader.world import World
-
-Progress = Callable[[str, int, int], None]
+from gpu_loader.world.cores import default_threads
+from gpu_loader.world.rank_group import RankGroup
 
 _LARGE_BYTES = 2**30
 _QUIET_SECONDS = 2
+_MOST_AT_ONCE = 8  # Each holds a few row groups in memory.
 
 
-def convert_files(store: Store, listing: Listing, recipe: Recipe, progress: Progress | None) -> Converted:
+class Workshop(NamedTuple):
+    """A folder to convert into instead of the cache, which all these ranks see."""
+
+    folder: Path
+    ranks: RankGroup
+
+    def cache(self) -> Cache:
+        return Cache(self.folder, self.ranks, _files_at_once())
+
+
+def convert_files(
+    store: Store, listing: Listing, recipe: Recipe, progress: Progress | None, workshop: Workshop | None
+) -> Converted:
     """Without a `progress`, a conversion that takes a while draws a bar."""
-    cache, limit = Cache(default_folder(recipe.options.cache_dir)), recipe.options.cache_bytes
+    if workshop:
+        paths = _convert_into(
+            cache := workshop.cache(), store, listing, recipe, progress or (lambda *_: None)
+        )
+        return Converted(tuple(map(str, paths)), cache, recipe)
+    cache = Cache(default_folder(recipe.options.cache_dir), threads=_files_at_once())
     with _bar() as bar:
-        paths = convert_into(cache, store, listing, recipe, _advising(progress or bar))
+        paths = _convert_into(cache, store, listing, recipe, _advising(progress or bar))
+    limit = recipe.options.cache_bytes
     if cache.has_grown and (held := cache.keep_only(paths, limit)) > limit:
         warnings.warn(
             f"the converted files in use take {held:,} bytes in {cache.folder}, past cache_bytes={limit:,}, "
@@ -42,16 +62,22 @@ def convert_files(store: Store, listing: Listing, recipe: Recipe, progress: Prog
     return Converted(tuple(map(str, paths)), cache, recipe)
 
 
-def convert_into(
+def _files_at_once() -> int:
+    """One file keeps about two cores busy."""
+    return min(_MOST_AT_ONCE, -(-default_threads(World.detect()) // 2))
+
+
+def _convert_into(
     cache: Cache, store: Store, listing: Listing, recipe: Recipe, progress: Progress
 ) -> list[Path]:
-    """Each file's Parquet in the cache. Progress is counted in bytes of the sources."""
-    sizes, sources, start = listing.sizes.tolist(), [], 0
-    total = sum(sizes)
-    for name, size, format in zip(listing.names, sizes, recipe.formats, strict=True):
-        report = partial(_report, progress, start, size, total)
-        sources.append(SourceFile(store, posixpath.join(listing.root, name), size, format, cache, report))
-        start += size
+    """Each file's Parquet in the cache."""
+    meter = Meter("converting", listing.sizes.tolist(), progress)
+    sources = [
+        SourceFile(store, posixpath.join(listing.root, name), size, format, cache, partial(meter.report, at))
+        for at, (name, size, format) in enumerate(
+            zip(listing.names, meter.sizes, recipe.formats, strict=True)
+        )
+    ]
     list(store.map(lambda source: source.version, sources))
     texts = [source for source in sources if source.format in TEXT_FORMATS]
     entries = dict(zip(texts, text_entries(texts, recipe.reading, cache), strict=True)) if texts else {}
@@ -61,12 +87,8 @@ def convert_into(
             entries[source] = name, partial(convert_columnar, source)
     paths = cache.get_all([entries[source] for source in sources])
     if cache.has_grown:
-        progress("converting", total, total)
+        meter.finish()
     return paths
-
-
-def _report(progress: Progress, start: int, size: int, total: int, share: float) -> None:
-    progress("converting", start + int(size * min(max(share, 0), 1)), total)
 
 
 def _advising(progress: Progress) -> Progress:

@@ -33,6 +33,12 @@ def _ending(name: str) -> str:
     return "" if re.fullmatch(r"\.c?\d+", ending) else ending  # As in `log.1` and `part-0.c000`.
 
 
+def stem_of(name: str) -> str:
+    """The name without the endings that tell its compression and format."""
+    name = posixpath.splitext(name)[0] if compression_of(name) else name
+    return posixpath.splitext(name)[0] if _named_format(name) else name
+
+
 def _named_format(name: str) -> str | None:
     ending = _ending(name)
     return _DATA_ENDINGS.get(ending) or _LOOSE_ENDINGS.get(ending)

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_loader.errors import ColumnError
+from gpu_loader.threads import Task, ThreadPool
 
 
 def group_rows(columns: int) -> int:
@@ -65,14 +68,26 @@ def as_stored(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def write_parquet(
-    path: str | os.PathLike[str], schema: pa.Schema, batches: Iterable[pa.RecordBatch | pa.Table], shown: str
+    path: str | os.PathLike[str],
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch | pa.Table],
+    shown: str,
+    rows: int | None = None,
 ) -> None:
     """Write the batches, which have this schema, with dictionaries and snappy, which load fastest."""
     stored = storable(schema, shown)
     try:
-        with pa.OSFile(os.fsencode(path), "wb") as sink, pq.ParquetWriter(sink, stored) as writer:
-            for table in row_groups(batches, group_rows(len(stored))):
-                writer.write_table(as_stored(table, stored), row_group_size=table.num_rows)
+        with (
+            pa.OSFile(os.fsencode(path), "wb") as sink,
+            pq.ParquetWriter(sink, stored) as writer,
+            closing(ThreadPool(1, "gpu_loader-write", standing=True)) as pool,
+        ):
+            # One row group is written while the next is read.
+            written: Task[None] = pool.submit(lambda: None)
+            for table in row_groups(batches, rows or group_rows(len(stored))):
+                written.result()
+                written = pool.submit(partial(writer.write_table, as_stored(table, stored), table.num_rows))
+            written.result()
     except pa.ArrowNotImplementedError as error:
         raise ColumnError(
             f"{shown} has a column that Parquet cannot hold ({error}); leave that column out"

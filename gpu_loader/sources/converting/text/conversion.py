@@ -8,6 +8,7 @@ import json
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from functools import cache as once
 from functools import partial, reduce
 from itertools import chain
 from pathlib import Path
@@ -27,7 +28,7 @@ from gpu_loader.sources.converting.text.fields import (
     json_structure,
 )
 from gpu_loader.sources.converting.text.forms import Forms, doubt, merged, stray_word, type_for
-from gpu_loader.sources.converting.text.stream import duckdb_version
+from gpu_loader.sources.converting.text.stream import connect, duckdb_version
 from gpu_loader.sources.converting.text.typist import Typist
 from gpu_loader.sources.converting.writing import write_parquet
 
@@ -59,6 +60,7 @@ def text_entries(sources: Sequence[SourceFile], reading: Reading, cache: Cache) 
 class _Conversion:
     def __init__(self, sources: Sequence[SourceFile], reading: Reading, cache: Cache) -> None:
         self._reading, self._cache = reading, cache
+        self._database = once(connect)  # Starting it takes longer than a small file does.
         self._setting = entry_name("", _RULES, duckdb_version(), pa.__version__, reading.as_json())
         entries = [
             (self.name(".json", each, "structure"), partial(self._find_structure, each))
@@ -74,13 +76,13 @@ class _Conversion:
         return entry_name(suffix, self._setting, source.version, more)
 
     def _find_structure(self, source: SourceFile, draft: Path) -> None:
-        draft.write_text(json.dumps(json_structure(source, self._reading)))
+        draft.write_text(json.dumps(json_structure(self._database(), source, self._reading)))
         source.confirm()
 
     def _fields(self, source: SourceFile) -> Fields:
         if source.format == "jsonl":
-            return json_fields(source, self._reading, self._structure)
-        return delimited_fields(source, self._reading)
+            return json_fields(self._database(), source, self._reading, self._structure)
+        return delimited_fields(self._database(), source, self._reading)
 
     def survey(self, source: SourceFile, draft: Path) -> None:
         fields, reading = self._fields(source), self._reading

@@ -11,7 +11,7 @@ from gpu_loader.sources.converting.memory_files import memory_file, path_of
 from gpu_loader.sources.converting.options import Reading
 from gpu_loader.sources.converting.source_file import SourceFile
 from gpu_loader.sources.converting.text.forms import MARKERS, is_value
-from gpu_loader.sources.converting.text.stream import Undecodable, blocks, connect, refusal
+from gpu_loader.sources.converting.text.stream import Undecodable, blocks, cursor_of, refusal
 
 _MOST_TITLES, _LONGEST_SAMPLE = 20, 2**23
 _LIMITS = "comment = '', buffer_size = 4194304, max_line_size = 2097152"
@@ -37,19 +37,19 @@ class Dialect:
         return [self.sep, self.quote, self.escape, self.skip, self.header, columns]
 
 
-def find_dialect(source: SourceFile, reading: Reading) -> Dialect:
-    sample, database = _sample(source, reading.encoding), connect(threads=1)
+def find_dialect(database: Any, source: SourceFile, reading: Reading) -> Dialect:
     import duckdb
 
-    with memory_file() as file, contextlib.closing(database):
+    sample = _sample(source, reading.encoding)
+    with memory_file() as file, contextlib.closing(cursor_of(database)) as cursor:
         file.write(sample.encode())
         file.flush()
         try:
-            found = _sniff(database, path_of(file), reading)
+            found = _sniff(cursor, path_of(file), reading)
             if len(found.quote) != 1:  # Quotes may still come, but between tabs they are often plain text.
                 quote = "" if found.sep not in ",;" and '"' in sample else '"'
                 found = replace(found, quote=quote, escape=quote)
-            first = _first_row(database, path_of(file), found)
+            first = _first_row(cursor, path_of(file), found)
         except duckdb.Error as error:
             raise refusal(source.shown, error) from None
     _refuse_misread_top(source.shown, found, sample.split("\n"), reading)

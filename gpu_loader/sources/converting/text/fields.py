@@ -30,8 +30,8 @@ class Fields:
     """The leaves that JSON marks as strings, which are never numbers."""
 
 
-def delimited_fields(source: SourceFile, reading: Reading) -> Fields:
-    dialect = find_dialect(source, reading)
+def delimited_fields(database: Any, source: SourceFile, reading: Reading) -> Fields:
+    dialect = find_dialect(database, source, reading)
     names = dialect.names
     if repeated := [name for at, name in enumerate(names) if name in names[:at]]:
         raise ColumnError(
@@ -40,7 +40,7 @@ def delimited_fields(source: SourceFile, reading: Reading) -> Fields:
         )
 
     def batches() -> Generator[pa.RecordBatch]:
-        rows = query(source, reading.encoding, FIELDS.format(strict="true"), *dialect.arguments())
+        rows = query(database, source, reading.encoding, FIELDS.format(strict="true"), *dialect.arguments())
         try:
             with closing(rows):
                 for batch in rows:
@@ -73,9 +73,9 @@ def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.filter(reduce(pc.or_, (column.is_valid() for column in batch.columns)))
 
 
-def json_structure(source: SourceFile, reading: Reading) -> Structure:
+def json_structure(database: Any, source: SourceFile, reading: Reading) -> Structure:
     sql = "SELECT json_group_structure(json) FROM read_json_objects(?, format = 'auto', compression = 'none')"
-    (batch,) = query(source, reading.encoding, sql)
+    (batch,) = query(database, source, reading.encoding, sql)
     structure = json.loads(batch[0][0].as_py() or "{}")
     if not isinstance(structure, dict):
         raise FileError(f"{source.shown} is not a table; JSON Lines has one object on each line")
@@ -93,7 +93,9 @@ def joined(one: Structure, other: Structure) -> Structure:
     return one if one == other else "JSON"
 
 
-def json_fields(source: SourceFile, reading: Reading, structure: dict[str, Structure]) -> Fields:
+def json_fields(
+    database: Any, source: SourceFile, reading: Reading, structure: dict[str, Structure]
+) -> Fields:
     import duckdb
 
     quoted = set()
@@ -117,5 +119,7 @@ def json_fields(source: SourceFile, reading: Reading, structure: dict[str, Struc
     columns = {name: types_of(part, name) for name, part in structure.items()}
     sql = """SELECT * FROM read_json(?, columns = ?, records = true, format = 'auto', compression = 'none',
         hive_partitioning = false)"""
-    batches = query(source, reading.encoding, sql, {name: str(each[0]) for name, each in columns.items()})
+    batches = query(
+        database, source, reading.encoding, sql, {name: str(each[0]) for name, each in columns.items()}
+    )
     return Fields(pa.schema({name: each[1] for name, each in columns.items()}), batches, quoted=quoted)

@@ -45,19 +45,23 @@ def duckdb_version() -> str:
         ) from None
 
 
-def connect(**settings: Any) -> Any:
+def connect() -> Any:
     """A database of our own, which fetches no extension and writes nothing to the working directory."""
     duckdb_version()
     import duckdb
 
     closed: dict[str, Any] = {
+        "enable_external_file_cache": False,
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "temp_directory": "",
     }
-    database = duckdb.connect(config=closed | settings)
-    database.execute("SET enable_progress_bar = false")
-    return database
+    return duckdb.connect(config=closed)
+
+
+def cursor_of(database: Any) -> Any:
+    """A connection for one thread."""
+    return database.cursor().execute("SET enable_progress_bar = false")
 
 
 def blocks(source: SourceFile, encoding: str, errors: str = "strict") -> Generator[tuple[str, float]]:
@@ -90,9 +94,11 @@ def _undecodable(source: SourceFile, encoding: str, errors: str) -> FileError:
     return Undecodable(source.shown, encoding, line, before)
 
 
-def query(source: SourceFile, encoding: str, sql: str, *arguments: Any) -> Generator[pa.RecordBatch]:
+def query(
+    database: Any, source: SourceFile, encoding: str, sql: str, *arguments: Any
+) -> Generator[pa.RecordBatch]:
     """The result of `sql`, whose first argument is the text's path."""
-    database, pool = connect(), ThreadPool(1, "gpu_loader-text")
+    cursor, pool = cursor_of(database), ThreadPool(1, "gpu_loader-text")
     import duckdb
 
     out, into = os.pipe()
@@ -109,7 +115,7 @@ def query(source: SourceFile, encoding: str, sql: str, *arguments: Any) -> Gener
 
     feeding = pool.submit(feed)
     try:
-        with database.sql(sql, params=[f"/dev/fd/{out}", *arguments]).to_arrow_reader(_BATCH_ROWS) as batches:
+        with cursor.sql(sql, params=[f"/dev/fd/{out}", *arguments]).to_arrow_reader(_BATCH_ROWS) as batches:
             for batch in batches:
                 source.report(share)
                 yield batch
@@ -119,7 +125,7 @@ def query(source: SourceFile, encoding: str, sql: str, *arguments: Any) -> Gener
             raise feeding.error from None
         raise refusal(source.shown, error) from None
     finally:
-        database.close()
+        cursor.close()
         os.close(out)
 
 

@@ -1,0 +1,1 @@
+"""Write any source as Parquet to keep."""

@@ -1,0 +1,136 @@
+"""A catalog's rows as Arrow tables of one schema, with its partition keys as columns."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_loader.catalog import Catalog, Leaf
+from gpu_loader.catalog.filters.fetching import FilteringFetcher
+from gpu_loader.catalog.filters.selection import STREAM_ROWS
+from gpu_loader.catalog.schema.leaves import find_leaf
+from gpu_loader.errors import ColumnError, FileError
+from gpu_loader.native.arrays import Ints
+from gpu_loader.parquet.opening import open_reader
+from gpu_loader.parquet.types import cast_if_needed, plain_type
+
+_BATCH_VALUES = 2**20
+
+Path = tuple[str, ...]
+
+
+class Rows:
+    """`columns` are top-level names, and None means all. The `needed` ones must exist."""
+
+    def __init__(self, catalog: Catalog, columns: Sequence[str] | None, needed: Sequence[str]) -> None:
+        self.catalog = catalog
+        by_column: dict[str, list[Leaf]] = {}
+        for leaf in catalog.leaves.values():
+            by_column.setdefault(leaf.path[0], []).append(leaf)
+        for name in (*(columns or ()), *needed):
+            if name not in by_column:
+                whole = find_leaf(name, catalog.leaves).path[0]
+                raise ColumnError(f"{name!r} is part of the column {whole!r}; name the whole column")
+        self._leaves = {name: by_column[name] for name in columns or by_column}
+        leaves = [leaf for each in self._leaves.values() for leaf in each]
+        if problem := next(filter(None, (leaf.problem for leaf in leaves)), None):
+            raise ColumnError(f"{problem} (here, choose the columns with --columns)")
+        self.values_per_row = max(len(leaves), sum(leaf.values for leaf in leaves) // catalog.stored_rows)
+        self.schema = self._schema()
+
+    def _schema(self) -> pa.Schema:
+        types = {name: leaves[0].value_type for name, leaves in self._leaves.items() if _is_plain(leaves[0])}
+        if nested := [name for name in self._leaves if name not in types]:
+            files = np.unique(self.catalog.groups.file).tolist()
+            examples = {id(self.catalog.file_schema(file)): file for file in files}.values()
+            with closing(self.catalog.fetcher()) as fetcher:
+                stored = [self._stored_schema(fetcher, file) for file in examples]
+            for name in nested:
+                types[name] = _common_type(name, stored, self._leaves[name])
+        return pa.schema([(name, types[name]) for name in self._leaves])
+
+    def _stored_schema(self, fetcher: FilteringFetcher, file: int) -> pa.Schema:
+        with self._reading(file), fetcher.request(file, [], []).open() as opened:
+            return open_reader(opened.source, opened.footer.metadata).schema_arrow
+
+    def read(self, entries: range) -> Iterator[tuple[pa.Table, Ints]]:
+        """The rows of these entries of `catalog.groups`, a few at a time, with their `__row`."""
+        groups = self.catalog.groups
+        with closing(self.catalog.fetcher()) as fetcher:
+            for entry in entries:
+                file, index, done = int(groups.file[entry]), int(groups.index[entry]), 0
+                held = np.flatnonzero(fetcher.match(file, index))[groups.skip[entry] :][: groups.rows[entry]]
+                with self._reading(file):
+                    for batch in self._batches(fetcher, file, index, int(groups.stored[entry])):
+                        start, stop = held.searchsorted([done, done + len(batch)])
+                        kept = batch if stop - start == len(batch) else batch.take(held[start:stop] - done)
+                        yield self._conformed(kept, file), held[start:stop] + groups.first_row[entry]
+                        done += len(batch)
+                    if done != groups.stored[entry]:
+                        raise OSError(f"row group {index} holds {done:,} rows, unlike its footer's count")
+
+    def _batches(
+        self, fetcher: FilteringFetcher, file: int, index: int, rows: int
+    ) -> Iterator[pa.RecordBatch]:
+        places = [leaf.location for leaf in self.catalog.file_schema(file).leaves]
+        starts = sorted({place.column: place.path[0] for place in places}.items())
+        ends = [*(column for column, _ in starts[1:]), fetcher.footer(file).metadata.num_columns]
+        numbers = [
+            number
+            for (start, name), end in zip(starts, ends, strict=True)
+            if name in self._leaves
+            for number in range(start, end)
+        ] or [0]
+        with fetcher.request(file, [index], numbers, stream=rows > STREAM_ROWS).open() as opened:
+            reader = open_reader(opened.source, opened.footer.metadata, stream=True)
+            yield from reader.iter_batches(max(1, _BATCH_VALUES // self.values_per_row), [index], numbers)
+
+    def _conformed(self, batch: pa.RecordBatch, file: int) -> pa.Table:
+        columns, stored = [], dict(zip(batch.schema.names, batch.columns, strict=True))
+        for field in self.schema:
+            if self._leaves[field.name][0].partition:
+                column = pa.repeat(self.catalog.partition_value(file, field.name), len(batch))
+            elif (column := stored.get(field.name)) is None or column.type == pa.null():
+                column = pa.nulls(len(batch), field.type)
+            columns.append(cast_if_needed(column, field.type))
+        return pa.Table.from_arrays(columns, schema=self.schema)
+
+    @contextmanager
+    def _reading(self, file: int) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            raise FileError(
+                f"cannot read {self.catalog.files[file]}: {error}; write or copy it again"
+            ) from None
+
+
+def _is_plain(leaf: Leaf) -> bool:
+    return len(leaf.path) == 1 and leaf.nesting == "scalar" and not leaf.unsupported
+
+
+def _common_type(name: str, schemas: Sequence[pa.Schema], leaves: Sequence[Leaf]) -> pa.DataType:
+    members: dict[Path, set[str]] = {}
+    for leaf in leaves:
+        for depth in range(1, len(leaf.path)):
+            members.setdefault(leaf.path[:depth], set()).add(leaf.path[depth])
+    kinds = [_pruned(each.field(name).type, (name,), members) for each in schemas if name in each.names]
+    try:
+        alone = [pa.schema({name: kind}) for kind in [pa.null(), *kinds]]
+        return pa.unify_schemas(alone, promote_options="permissive").types[0]
+    except pa.ArrowException as error:
+        raise ColumnError(
+            f"column {name!r} differs between files ({error}); choose others with --columns"
+        ) from None
+
+
+def _pruned(kind: pa.DataType, path: Path, members: dict[Path, set[str]]) -> pa.DataType:
+    """Without the fields that a Delta or Iceberg table has dropped, and that its old files still hold."""
+    plain = plain_type(kind)
+    if pa.types.is_struct(plain):
+        kept = [field for field in plain if path not in members or field.name in members[path]]
+        return pa.struct([(each.name, _pruned(each.type, (*path, each.name), members)) for each in kept])
+    if pa.types.is_list(plain) or pa.types.is_large_list(plain):
+        return pa.list_(_pruned(plain.value_type, path, members))
+    return plain

@@ -1,0 +1,169 @@
+"""Delimited text as people save it: the values of the clean file, or an error that names the cause."""
+
+import csv
+import gzip
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from gpu_loader import ArgumentError, Catalog, ColumnError, FileError, Loader
+from gpu_loader.sources.converting.text import stream
+from tests.sources.converting.helpers import put, read, table_of
+
+HEADER = "id,city,price\n"
+BODY = "".join(f"{at},Köln {at},{at}.5\n" for at in range(30))
+CLEAN = HEADER + BODY
+EXPECTED = pa.table(
+    {"id": range(30), "city": [f"Köln {at}" for at in range(30)], "price": [at + 0.5 for at in range(30)]}
+)
+
+
+def test_criteo_as_it_is_published(real_inputs, real_data):
+    expected = pq.read_table(real_data / "criteo").drop_columns("Id")
+    path = real_inputs / "text/day_0.gz"
+    found = table_of(Catalog.scan(path, csv={"names": expected.column_names}))
+    assert found.to_pydict() == expected.to_pydict()
+    assert table_of(Catalog.scan(path)).rename_columns(found.column_names) == found
+
+
+@pytest.mark.parametrize("name", ["avazu_sample.txt", "movielens_sample.txt", "adult.csv.gz"])
+def test_real_files_keep_every_field(real_inputs, name):
+    path = real_inputs / "text" / name
+    with (gzip.open if name.endswith(".gz") else open)(path, "rt", newline="", encoding="utf-8") as file:
+        expected = list(csv.DictReader(file, skipinitialspace=True))
+    found = table_of(Catalog.scan(path))
+    assert [{key: str(value) for key, value in row.items()} for row in found.to_pylist()] == expected
+    if "avazu" in name:
+        assert found["id"][1] == pa.scalar(10000169349117863715, pa.uint64())
+
+
+def test_a_field_becomes_a_list_on_request(real_inputs):
+    path = real_inputs / "text/movielens_sample.txt"
+    whole = table_of(Catalog.scan(path))["genres"].to_pylist()
+    catalog = Catalog.scan(path, csv={"lists": {"genres": "|"}})
+    assert table_of(catalog)["genres"].to_pylist() == [text.split("|") for text in whole]
+    assert len(next(iter(Loader(catalog)))["genres__values"]) == sum(text.count("|") + 1 for text in whole)
+
+
+SAVED = {
+    "semicolons": (CLEAN.replace(",", ";"), {}),
+    "tabs": (CLEAN.replace(",", "\t"), {}),
+    "comma and space": (CLEAN.replace(",", ", "), {}),
+    "two colons": (CLEAN.replace(",", "::"), {"sep": "::"}),
+    "mark and CRLF": ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
+    "mixed line ends": (CLEAN.replace("\n", "\r\n", 9).rstrip(), {}),
+    "empty rows": ("\n" + CLEAN.replace("\n7,", "\n\n,,\n7,") + "\n\n", {}),
+    "title": ("Prices, 2025\nby city\n\n" + CLEAN, {}),
+    "padded title": ("Prices,,\n,,\n" + CLEAN, {"skip": 2}),
+    "spaces round names": (" id , city,price \n" + BODY, {}),
+    "all quoted": ("".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()), {}),
+    "no header": (BODY, {"names": EXPECTED.column_names}),
+    "other names": ("a,b,c\n" + BODY, {"names": EXPECTED.column_names}),
+    "cp1252": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+    "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    "decimal commas": (CLEAN.replace(",", ";").replace(".", ","), {"types": {"price": "decimal_comma"}}),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_ways_of_saving_give_the_clean_values(tmp_path, form):
+    text, options = SAVED[form]
+    assert read(tmp_path / "t.csv", text, **options) == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.tsv.zst", "day_0", "it's [a] *;--.csv"])
+def test_names_of_files(tmp_path, name):
+    assert read(tmp_path / name, CLEAN) == EXPECTED
+
+
+def test_names_of_columns_stay_text(tmp_path):
+    names = ["a'); DROP TABLE t; --", 'say "hi"', "A", "a"]
+    text = ",".join('"' + name.replace('"', '""') + '"' for name in names) + "\n1,2,3,4\n"
+    assert read(tmp_path / "t.csv", text, types={names[0]: "int8"}).to_pylist() == [
+        dict(zip(names, range(1, 5), strict=True))
+    ]
+
+
+def test_quotes_that_first_come_late(tmp_path):
+    table = read(tmp_path / "t.csv", CLEAN + BODY * 1000 + '1,"a, ""b""\nc",2\n')
+    assert table["city"][-1].as_py() == 'a, "b"\nc'
+
+
+REFUSED = {
+    "too many, second": (HEADER + "1,a,2,3\n" + BODY, "line 2, has more fields"),
+    "too many, last": (CLEAN + "1,a,2,3\n", "line 32, has 4 fields"),
+    "too many, late": (CLEAN + BODY * 1000 + "1,a,2,3\n" + BODY, "line 30032, has more fields"),
+    "too few": (CLEAN + "1,a\n" + BODY, "line 32, has fewer fields"),
+    "short first row": ("1,a\n" + BODY, "line 2, has 3 fields"),
+    "open quote": (CLEAN + BODY * 1000 + '1,"a,2\n' + BODY, "line 30032"),
+    "padded title": ("Prices,,\n,,\n" + CLEAN, "line 1, .*'skip': 2"),
+    "a row like a header": ("007,a,1\n" + BODY, "line 1, may be a header or a row"),
+    "two colons": (CLEAN.replace(",", "::"), "one column.*--sep"),
+    "apostrophes": (CLEAN + "1,'tis,2\n2,dogs',3\n", "apostrophe"),
+    "cp1252": (CLEAN.encode("cp1252"), "line 2, column 'city', .* not UTF-8.*'encoding'"),
+    "utf-16": (CLEAN.encode("utf-16"), "not UTF-8.*'utf-16'"),
+    "joined files": (CLEAN + CLEAN, "repeats its header"),
+    "blank": ("\n\n", "is empty"),
+    "a line past the limit": (CLEAN + BODY * 1000 + f"1,{'x' * 2**22},2\n", "line 30032"),
+}
+
+
+@pytest.mark.parametrize("form", REFUSED)
+def test_no_row_is_skipped(tmp_path, form):
+    text, message = REFUSED[form]
+    with pytest.raises(FileError, match=rf"t\.csv.*{message}"):
+        read(tmp_path / "t.csv", text)
+
+
+def test_plain_text_with_names_loses_no_row_to_a_header(tmp_path):
+    with pytest.raises(FileError, match="--no-header"):
+        read(tmp_path / "t.csv", "a,b\nc,d\n", names=["x", "y"])
+    assert read(tmp_path / "t.csv", "a,b\nc,d\n", names=["x", "y"], header=False)["x"].to_pylist() == [
+        "a",
+        "c",
+    ]
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.csv.zst"])
+@pytest.mark.parametrize("lost", [3, 5000])
+def test_a_packed_file_that_is_cut_short(tmp_path, name, lost):
+    path = put(tmp_path / name, HEADER + "".join(f"{at},a,{at * 7919 % 10007}\n" for at in range(70_000)))
+    path.write_bytes(path.read_bytes()[:-lost])
+    with pytest.raises(FileError, match=rf"{name} past line [\d,]+: it is cut short"):
+        Catalog.scan(path)
+
+
+def test_files_with_other_headers(tmp_path):
+    put(tmp_path / "a.csv", CLEAN)
+    put(tmp_path / "b.csv", "price,id,city\n0.25,30,Rome\n")
+    batch = next(iter(Loader(tmp_path)))
+    assert (batch["id"][-1], batch["price"][-1]) == (30, 0.25)
+    put(tmp_path / "c.csv", "id,town,price\n" + BODY)
+    with pytest.raises(FileError, match=r"c\.csv, line 1, .* has 'town' and lacks 'city'"):
+        Catalog.scan(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"delimiter": ";"}, ArgumentError, "no option 'delimiter'"),
+        ({"names": "abc"}, ArgumentError, "list of strings"),
+        ({"names": ["a", "a", "b"]}, ArgumentError, "of its own"),
+        ({"names": ["a", "b"]}, FileError, "3 fields.* 2 names"),
+        ({"sep": ""}, ArgumentError, "1 to 4 bytes"),
+        ({"encoding": "zip"}, ArgumentError, "an encoding"),
+        ({"types": {"id": "number"}}, ArgumentError, "'id' the type 'number'"),
+        ({"types": {"idd": "int8"}}, ColumnError, "'idd'"),
+        ({"lists": {"tags": "|"}}, ColumnError, "'tags'"),
+    ],
+)
+def test_bad_options(tmp_path, options, error, message):
+    with pytest.raises(error, match=message):
+        read(tmp_path / "t.csv", CLEAN, **options)
+
+
+def test_without_duckdb_the_error_says_how_to_install_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(stream.metadata, "version", lambda name: stream.metadata.distribution("no-such"))
+    with pytest.raises(ArgumentError, match=r"pip install 'gpu-loader\[text\]'"):
+        read(tmp_path / "t.csv", CLEAN)
