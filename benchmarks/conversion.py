@@ -51,7 +51,7 @@ def copy(path):
 
 
 def first_batch(catalog):
-    with Loader(catalog, columns=[Column(name, fill=0) for name in NAMES[:14]] + CATS) as loader:
+    with Loader(catalog, columns=[Column(name, fill=0) for name in NAMES]) as loader:
         next(iter(loader))
 
 

@@ -19,7 +19,7 @@ def test_real_orc_files(real_inputs):
     paths = list((real_inputs / "orc").glob("*.orc"))
     assert paths
     for path in paths:
-        assert table_of(Catalog.scan(path)).to_pylist() == orc.read_table(path).to_pylist()
+        assert table_of(Catalog.scan(path)).equals(orc.read_table(path))
 
 
 @pytest.mark.parametrize("name", ["t.orc", "t.feather", "t.arrow"])

@@ -90,6 +90,12 @@ def test_quotes_that_first_come_late(tmp_path):
     assert table["city"][-1].as_py() == 'a, "b"\nc'
 
 
+def test_quoted_fields_that_look_like_rows_across_duckdbs_buffers(tmp_path):
+    field = "1,a,2\n" * 150_000 + "end"
+    table = read(tmp_path / "t.csv", CLEAN + BODY * 1000 + f'1,"{field}",2\n' * 10)
+    assert table["city"][30_030:].to_pylist() == [field] * 10
+
+
 REFUSED = {
     "too many, second": (HEADER + "1,a,2,3\n" + BODY, "line 2, has more fields"),
     "too many, last": (CLEAN + "1,a,2,3\n", "line 32, has 4 fields"),
@@ -105,7 +111,9 @@ REFUSED = {
     "utf-16": (CLEAN.encode("utf-16"), "not UTF-8.*'utf-16'"),
     "joined files": (CLEAN + CLEAN, "repeats its header"),
     "blank": ("\n\n", "is empty"),
-    "a line past the limit": (CLEAN + BODY * 1000 + f"1,{'x' * 2**22},2\n", "line 30032"),
+    "a line past the limit": (CLEAN + BODY * 1000 + f"1,{'x' * 2**22},2\n", "line 30032, is longer"),
+    "open quote, far from the end": (CLEAN + BODY * 1000 + '1,a,"2\n' + BODY * 20_000, "line 30032"),
+    "open quote, last": (CLEAN + BODY * 1000 + '1,a,"2', "line 30032"),
 }
 
 

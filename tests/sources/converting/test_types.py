@@ -114,7 +114,8 @@ def test_json_lines_over_all_the_files(tmp_path):
         ('{"a": 1}\n{"a": \n{"a": 3}\n', "line"),
         ('{"a": 1}\n{"a": 2', "cannot be read"),
         ('{"a": 1}\n5\n', "not a table"),
-        ("{}\n", "no keys"),
+        ("{}\n", "with keys"),
+        ("\n", "no keys"),
     ],
 )
 def test_bad_json_lines(tmp_path, text, message):

@@ -11,14 +11,15 @@ from gpu_loader.sources.converting.memory_files import memory_file, path_of
 from gpu_loader.sources.converting.options import Reading
 from gpu_loader.sources.converting.source_file import SourceFile
 from gpu_loader.sources.converting.text.forms import MARKERS, is_value
-from gpu_loader.sources.converting.text.stream import Undecodable, blocks, cursor_of, refusal
+from gpu_loader.sources.converting.text.stream import LONGEST_ROW, Undecodable, blocks, cursor_of, refusal
 
 _MOST_TITLES, _LONGEST_SAMPLE = 20, 2**23
-_LIMITS = "comment = '', buffer_size = 4194304, max_line_size = 2097152"
+_LIMITS = f"comment = '', buffer_size = {2 * LONGEST_ROW}, max_line_size = {LONGEST_ROW}"
 
+# In parallel, DuckDB guesses where rows start, and refuses good files whose quoted fields hold line ends.
 FIELDS = f"""SELECT * FROM read_csv(?, auto_detect = false, delim = ?, quote = ?, escape = ?, skip = ?,
     header = ?, columns = ?, new_line = '\\n', allow_quoted_nulls = false, compression = 'none',
-    hive_partitioning = false, {_LIMITS}, strict_mode = {{strict}})"""
+    hive_partitioning = false, parallel = false, {_LIMITS}, strict_mode = {{strict}})"""
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def _sniff(database: Any, path: str, reading: Reading) -> Dialect:
 
 def _first_row(database: Any, path: str, found: Dialect) -> list[str]:
     """As it is written: DuckDB renames columns that are repeated, or that differ only in case."""
-    sql = FIELDS.format(strict="false, null_padding = true, parallel = false") + " LIMIT 1"
+    sql = FIELDS.format(strict="false, null_padding = true") + " LIMIT 1"
     row = database.execute(sql, [path, *replace(found, header=False).arguments()]).fetchone()
     return [(field or "").strip() for field in row or [""] * len(found.names)]
 

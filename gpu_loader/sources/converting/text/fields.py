@@ -2,6 +2,7 @@
 
 import csv
 import json
+import uuid
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 from gpu_loader.errors import ColumnError, FileError
 from gpu_loader.sources.converting.options import Reading
 from gpu_loader.sources.converting.source_file import SourceFile
-from gpu_loader.sources.converting.text.dialect import FIELDS, find_dialect
+from gpu_loader.sources.converting.text.dialect import FIELDS, Dialect, find_dialect
 from gpu_loader.sources.converting.text.stream import Undecodable, query
 
 Structure = Any
@@ -40,7 +41,7 @@ def delimited_fields(database: Any, source: SourceFile, reading: Reading) -> Fie
         )
 
     def batches() -> Generator[pa.RecordBatch]:
-        rows = query(database, source, reading.encoding, FIELDS.format(strict="true"), *dialect.arguments())
+        rows = _all_rows(database, source, reading.encoding, dialect)
         try:
             with closing(rows):
                 for batch in rows:
@@ -53,6 +54,25 @@ def delimited_fields(database: Any, source: SourceFile, reading: Reading) -> Fie
             raise Undecodable(source.shown, reading.encoding, error.line, before, names[at]) from None
 
     return Fields(pa.schema([(name, pa.string()) for name in names]), batches(), dialect.skip + 1)
+
+
+def _all_rows(
+    database: Any, source: SourceFile, encoding: str, dialect: Dialect
+) -> Generator[pa.RecordBatch]:
+    """DuckDB drops an unfinished last row in silence. So a row of ours comes last, and must arrive."""
+    mark, quote, count, is_whole = str(uuid.uuid4().int), dialect.quote, 0, False
+    ending = f"\n{quote}{mark}{quote}{dialect.sep * (len(dialect.names) - 1)}\n"
+    rows = query(
+        database, source, encoding, FIELDS.format(strict="true"), *dialect.arguments(), ending=ending
+    )
+    with closing(rows):
+        for batch in filter(len, rows):
+            is_whole, count = batch[0][-1].as_py() == mark, count + len(batch)
+            yield batch[: len(batch) - is_whole]
+    if not is_whole:
+        raise FileError(
+            f"{source.shown} cannot be read past its first {count:,} rows; close the quote in the next one"
+        )
 
 
 def _refuse_joined_lines(shown: str, batch: pa.RecordBatch) -> None:
@@ -78,7 +98,7 @@ def json_structure(database: Any, source: SourceFile, reading: Reading) -> Struc
     (batch,) = query(database, source, reading.encoding, sql)
     structure = json.loads(batch[0][0].as_py() or "{}")
     if not isinstance(structure, dict):
-        raise FileError(f"{source.shown} is not a table; JSON Lines has one object on each line")
+        raise FileError(f"{source.shown} is not a table; JSON Lines has one object with keys on each line")
     return structure
 
 

@@ -20,6 +20,7 @@ from gpu_loader.sources.converting.formats import compression_of
 from gpu_loader.sources.converting.source_file import SourceFile
 from gpu_loader.threads import ThreadPool
 
+LONGEST_ROW = 2**21
 _BLOCK = 2**18
 _BATCH_ROWS = 2**15
 
@@ -66,7 +67,7 @@ def cursor_of(database: Any) -> Any:
 
 def blocks(source: SourceFile, encoding: str, errors: str = "strict") -> Generator[tuple[str, float]]:
     """The file's text, each block with the share of the file that has been read."""
-    lines, codec = 0, "utf-8-sig" if encoding == "utf-8" else encoding
+    lines, unended, codec = 0, 0, "utf-8-sig" if encoding == "utf-8" else encoding
     try:
         with pa.OSFile(os.fsencode(source.local_path())) as file:
             packing = compression_of(source.path)
@@ -74,6 +75,12 @@ def blocks(source: SourceFile, encoding: str, errors: str = "strict") -> Generat
             with io.TextIOWrapper(stream, codec, errors) as text:
                 while block := text.read(_BLOCK):
                     lines += block.count("\n")
+                    unended = len(block) - 1 - block.rfind("\n") + unended * ("\n" not in block)
+                    if unended > LONGEST_ROW and source.format == "csv":
+                        raise FileError(
+                            f"{source.shown}, line {lines + 1}, is longer than {LONGEST_ROW:,} bytes; write "
+                            "such rows as Parquet, or if it is not delimited text, pass its format="
+                        )
                     yield block, file.tell() / max(source.size, 1)
     except UnicodeError:
         raise _undecodable(source, encoding, errors) from None
@@ -95,9 +102,9 @@ def _undecodable(source: SourceFile, encoding: str, errors: str) -> FileError:
 
 
 def query(
-    database: Any, source: SourceFile, encoding: str, sql: str, *arguments: Any
+    database: Any, source: SourceFile, encoding: str, sql: str, *arguments: Any, ending: str = ""
 ) -> Generator[pa.RecordBatch]:
-    """The result of `sql`, whose first argument is the text's path."""
+    """The result of `sql`, whose first argument is the path of the text, with `ending` after it."""
     cursor, pool = cursor_of(database), ThreadPool(1, "gpu_loader-text")
     import duckdb
 
@@ -112,6 +119,7 @@ def query(
             for block, read in blocks(source, encoding):
                 pipe.write(block.encode())
                 share = read
+            pipe.write(ending.encode())
 
     feeding = pool.submit(feed)
     try:
