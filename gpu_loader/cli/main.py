@@ -12,6 +12,7 @@ _COMMANDS = {
     "inspect": "show a data set's columns, each rank's share and the expected memory",
     "index": "scan a data set once and save its catalog",
     "convert": "write any source as Parquet that loads fast, shuffled or grouped if you like",
+    "fit": "fit vocabularies and scaling, and save them for training and serving",
     "bench": "measure the loader beside the decode limit and a hand-written loop",
     "doctor": "check the launcher, the devices and the engines",
 }

@@ -142,6 +142,11 @@ class Features:
         column = _named(name, list(fitted), "fitted column", vocabulary_first=False)
         return fitted[column]
 
+    def all_stats(self) -> list[tuple[str, str, ColumnStats]]:
+        """The output, the name and the statistics of every fitted column, in order."""
+        names = [(spec.name, c.spec.name) for spec in self._contents.layout.specs for c in spec.columns]
+        return [(*name, stats) for name, stats in zip(names, self._contents.stats, strict=True) if stats]
+
     def encode(self, data: Any, *, only: str | Iterable[str] | None = None) -> dict[str, Any]:
         """The loader's batch for these rows, as numpy arrays. It does not import torch.
 

@@ -73,6 +73,13 @@ def test_real_files_train(demo, real_data, folder, label):
     assert re.search(r"^ +1  #{20}  0\.\d{4}", output, re.MULTILINE)
 
 
+def test_a_text_file_with_a_text_label_trains_as_it_is(demo, real_inputs):
+    status, output = demo(real_inputs / "text/adult.csv.gz", "--label", "income", "--epochs", 1)
+    assert status == 0, output
+    assert "income is not '<=50K'" in output
+    assert float(re.search(r"^ +1  #{20}  0\.\d{4} +(0\.\d{4})", output, re.MULTILINE)[1]) > 0.88
+
+
 def test_null_labels_and_odd_columns_do_no_harm(demo, tmp_path):
     columns = {
         "y": [0.0, 1.0, None, 1.0] * 100,
@@ -80,6 +87,7 @@ def test_null_labels_and_odd_columns_do_no_harm(demo, tmp_path):
         "words": [["a", None], None, [], ["b"]] * 100,
         "vector": pa.array([[0.0, 1.0], [1.0, 0.0]] * 200, pa.list_(pa.float32(), 2)),
         "nested": [[[1]]] * 400,
+        "empty": pa.nulls(400, pa.int32()),
     }
     pq.write_table(pa.table(columns), tmp_path / "odd.parquet")
     status, output = demo(tmp_path, "--label", "y")
@@ -92,7 +100,7 @@ def test_null_labels_and_odd_columns_do_no_harm(demo, tmp_path):
     ("columns", "arguments", "message"),
     [
         ({"x": [1] * 20, "Click": [1] * 20}, ["--label", "click"], "name one with --label: Click, x"),
-        ({"x": [1] * 20, "label": ["yes"] * 20}, [], "no numeric column 'label'"),
+        ({"x": [1] * 20, "label": [[1]] * 20}, [], "no column 'label' of numbers or text"),
         ({"label": [1] * 20}, [], "no number, string or list beside 'label'"),
         ({"x": [1] * 20, "label": pa.nulls(20, pa.float32())}, [], "every label"),
         ({"x": [1] * 20, "label": [1] * 20}, ["--epochs", 0], "--epochs must be at least 1"),

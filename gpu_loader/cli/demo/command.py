@@ -8,25 +8,27 @@ from functools import partial
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from gpu_loader import ArgumentError, Catalog, Loader, World, init_distributed
+from gpu_loader import ArgumentError, Catalog, Features, Loader, World, init_distributed
 from gpu_loader.cli.demo.clicks import write_clicks
 from gpu_loader.cli.demo.model import Recommender
-from gpu_loader.cli.demo.roles import Roles, choose_roles
+from gpu_loader.cli.demo.roles import COMMONEST_ID, Roles, choose_roles
 from gpu_loader.cli.demo.training import BAR_WIDTH, label_mean, new_optimizer, train_epoch, validation_auc
+from gpu_loader.cli.source_flags import add_source_flags, open_catalog
+from gpu_loader.cli.terminal import printable
 from gpu_loader.world.collective import all_gather_bytes
 from gpu_loader.world.cores import default_threads
 from gpu_loader.world.mpi import failing_together
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "path", nargs="?", help="a Parquet file, directory, glob or URI (default: made-up clicks)"
-    )
-    parser.add_argument("--label", default="label", help="the numeric column to predict (default: label)")
+    parser.add_argument("path", nargs="?", help="a file, directory, glob or URI (default: made-up clicks)")
+    parser.add_argument("--label", default="label", help="the column to predict (default: label)")
     parser.add_argument("--epochs", type=int, default=3, help="passes over the training rows (default: 3)")
     parser.add_argument("--batch-size", type=int, help="rows per rank per step (default: by the data's size)")
+    add_source_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -40,25 +42,33 @@ def run(args: argparse.Namespace) -> int:
             write_clicks(Path(scratch))
             train, valid = (Catalog.scan(Path(scratch, part)) for part in ("train", "valid"))
         else:
-            train, valid = Catalog.scan(args.path).split([0.9, 0.1], seed=0)
+            train, valid = open_catalog(args.path, args).split([0.9, 0.1], seed=0)
         roles = choose_roles(train, args.label)
+        features = Features.fit(train, roles.columns(), group=dist.group.WORLD)
         batch_size = _batch_size(train, world) if args.batch_size is None else args.batch_size
         # Every rank is given all the files. Padding lets a rank with no rows left take its step too.
-        load = partial(Loader, batch_size=batch_size, columns=roles.columns(), pad_last=True)
+        load = partial(Loader, batch_size=batch_size, columns=features, pad_last=True)
         with load(train, shuffle=True) as training, load(valid) as validation:
             training.verify()
             _say(world, _introduction(args.path or "made-up clicks", training, validation, roles))
-            with load(train, columns={"label": roles.columns()["label"]}) as labels:
-                threshold = label_mean(labels)
-            _say(world, f"target    {args.label} > {threshold:.3g}, its mean\n")
-            _fit(training, validation, roles, threshold, args.epochs)
+            if roles.label_is_text:
+                threshold, commonest = float(COMMONEST_ID), features.decode("label", [COMMONEST_ID])[0]
+                target = f"is not {commonest.as_py()!r}, its most frequent value"
+            else:
+                with load(train, columns={"label": features.columns["label"]}) as labels:
+                    threshold = label_mean(labels)
+                target = f"> {threshold:.3g}, its mean"
+            _say(world, printable(f"target    {args.label} {target}") + "\n")
+            torch.manual_seed(0)
+            _train(Recommender(roles, features.embedding_sizes), training, validation, threshold, args.epochs)
     return 0
 
 
-def _fit(training: Loader, validation: Loader, roles: Roles, threshold: float, epochs: int) -> None:
+def _train(
+    untrained: Recommender, training: Loader, validation: Loader, threshold: float, epochs: int
+) -> None:
     world = training.world
-    torch.manual_seed(0)
-    model = DistributedDataParallel(Recommender(roles).to(training.device))
+    model = DistributedDataParallel(untrained.to(training.device))
     optimizer = new_optimizer(model, training.num_rows)
     _say(world, f"epoch  {'progress':{BAR_WIDTH}}    loss  validation AUC")
     _say(world, f"{0:5}  {'':{BAR_WIDTH}}  {'':6}  {_auc(model, validation, threshold):>14}")

@@ -6,10 +6,14 @@ from difflib import get_close_matches
 import pyarrow as pa
 import torch
 
-from gpu_loader import Catalog, Column, ColumnError, Stack
+from gpu_loader import Catalog, Column, ColumnError, Stack, Vocab
+from gpu_loader.columns.dtypes import is_text
 
-BUCKETS = 2048
 LIST_LENGTH = 8
+# A text label has a vocabulary, in which this is the id of its most frequent value.
+COMMONEST_ID = 3
+
+_BOUNDS = (-1e30, 1e30)
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Roles:
     """Column names by their role. An integer may be a count or an id, so it is both dense and sparse."""
 
     label: str
+    label_is_text: bool
     dense: list[str]
     sparse: list[str]
     dense_lists: list[str]
@@ -24,32 +29,47 @@ class Roles:
     unused: list[str]
 
     def columns(self) -> dict[str, Column | Stack]:
-        """The loader's `columns=`. Id 0 stands for a null, and pads the lists."""
-        columns: dict[str, Column | Stack] = {"label": Column(self.label, dtype=torch.float32, mask=True)}
+        """What to fit. Every column has a fill, so that one of only nulls does no harm."""
+        vocab = Vocab() if self.label_is_text else None
+        columns: dict[str, Column | Stack] = {
+            "label": Column(self.label, vocab=vocab, dtype=torch.float32, mask=True)
+        }
         if self.dense:
-            columns["dense"] = Stack(self.dense, dtype=torch.float32, fill=0)
-        if self.sparse:
-            ids = [Column(name, buckets=BUCKETS, reserve=1, fill=0) for name in self.sparse]
-            columns["sparse"] = Stack(ids, dtype=torch.int64)
+            columns["dense"] = Stack(self.dense, fill=0, clip=_BOUNDS, scale="standard")
+        # Quantiles serve counts and prices, which span many orders of magnitude, better than scaling does.
+        ids = [Column(name, fill=_BOUNDS[0], clip=_BOUNDS, bins=16) for name in self.dense]
+        ids += [Column(name, fill="", vocab=_vocab(name)) for name in self.sparse]
+        if ids:
+            columns["ids"] = Stack(ids, dtype=torch.int64)
         for index, name in enumerate(self.dense_lists):
             columns[f"dense_list{index}"] = Column(
-                name, dtype=torch.float32, fill=0, length=LIST_LENGTH, keep="last"
+                name, fill=0, clip=_BOUNDS, scale="standard", length=LIST_LENGTH, keep="last"
             )
         for index, name in enumerate(self.sparse_lists):
             columns[f"sparse_list{index}"] = Column(
-                name, buckets=BUCKETS, reserve=1, fill=0, length=LIST_LENGTH, keep="last"
+                name, fill="", vocab=_vocab(name), length=LIST_LENGTH, keep="last"
             )
         return columns
 
 
+def vocabulary_name(column: str) -> str:
+    """The column's own name is that of its bins."""
+    return f"values of {column}"
+
+
+def _vocab(column: str) -> Vocab:
+    return Vocab(min_count=5, max_size=2**14, name=vocabulary_name(column))
+
+
 def choose_roles(catalog: Catalog, label: str) -> Roles:
     """Use every number, string and list beside the label."""
-    roles = Roles(label, [], [], [], [], [])
+    is_class = label in catalog.leaves and is_text(catalog.leaves[label].value_type)
+    roles = Roles(label, is_class, [], [], [], [], [])
     labels = []
     for name, leaf in catalog.leaves.items():
         usable = not (leaf.unsupported or leaf.problem or leaf.missing_in)
         is_number, is_id = usable and _is_number(leaf.value_type), usable and _is_id(leaf.value_type)
-        if is_number and leaf.nesting == "scalar":
+        if (is_number or is_id) and leaf.nesting == "scalar":
             labels.append(name)
         if name == label:
             continue
@@ -63,7 +83,7 @@ def choose_roles(catalog: Catalog, label: str) -> Roles:
     if label not in labels:
         choices = ", ".join(get_close_matches(label, labels, n=8, cutoff=0)) or "there is none"
         raise ColumnError(
-            f"there is no numeric column {label!r} to predict; name one with --label: {choices}"
+            f"there is no column {label!r} of numbers or text to predict; name one with --label: {choices}"
         )
     if len(roles.unused) + 1 == len(catalog.leaves):
         raise ColumnError(f"there is no number, string or list beside {label!r} to learn from")
@@ -78,4 +98,4 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _is_id(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or "string" in str(kind) or "binary" in str(kind)
+    return pa.types.is_integer(kind) or is_text(kind)

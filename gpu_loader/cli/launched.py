@@ -1,0 +1,17 @@
+"""The ranks that a launcher has started a command on."""
+
+from typing import Any
+
+from gpu_loader.world import environment
+
+
+def launched_group() -> Any:
+    """A group of them all, or None where the command runs alone."""
+    if (environment.launch().size or 1) == 1:
+        return None
+    import torch.distributed as dist
+
+    from gpu_loader.integrations.distributed import init_distributed
+
+    init_distributed()
+    return dist.group.WORLD
