@@ -130,6 +130,14 @@ class Features:
         """The columns that look up each embedding table."""
         return {name: table.columns for name, table in embeddings_of(self._contents.layout).items()}
 
+    def embeddings_in(self, output: str) -> dict[str, list[str]]:
+        """As `embedding_keys`, for the columns of one output."""
+        layout = self._contents.layout
+        alone = replace(layout, specs=tuple(spec for spec in layout.specs if spec.name == output))
+        if not alone.specs:
+            raise ColumnError(f"these features have no output {output!r}, only {list(self._contents.specs)}")
+        return {name: table.columns for name, table in embeddings_of(alone).items()}
+
     @property
     def types(self) -> dict[str, pa.DataType]:
         """Each column's type in the fit, for `csv={"types": features.types}`."""

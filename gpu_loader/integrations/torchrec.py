@@ -5,20 +5,51 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
+from gpu_loader.columns import Keyed
 from gpu_loader.columns.layout import PADDING
 from gpu_loader.errors import ArgumentError, ColumnError
+from gpu_loader.features import Features
 from gpu_loader.pipeline.delivery import Output
 
 if TYPE_CHECKING:
+    from torchrec import EmbeddingBagConfig
     from torchrec.datasets.utils import Batch
     from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
 
-__all__ = ["to_batch", "to_keyed_jagged"]
+__all__ = ["embedding_configs", "to_batch", "to_keyed_jagged"]
 
 
 class _Source(Protocol):
     @property
     def schema(self) -> Mapping[str, Output]: ...
+
+
+def embedding_configs(
+    features: Features, dim: int, name: str | None = None, **options: Any
+) -> list["EmbeddingBagConfig"]:
+    """The tables that a `Keyed` looks up, for an `EmbeddingBagCollection`. A shared vocabulary is one table.
+
+    Args:
+        features: What `Features.fit` gave.
+        dim: The width of every embedding.
+        name: Which `Keyed`, if there are several.
+        options: For each `EmbeddingBagConfig`, such as `pooling`.
+    """
+    keyed = {output: spec for output, spec in features.columns.items() if isinstance(spec, Keyed)}
+    name = _choose(name, list(keyed), "Keyed", 'columns={"sparse": Keyed([...])}')
+    tables, sizes = features.embeddings_in(name), features.embedding_sizes
+    covered = {key for keys in tables.values() for key in keys}
+    if open_ended := [column.name for column in keyed[name].members() if column.name not in covered]:
+        raise ColumnError(
+            f"column {open_ended[0]!r} has no known number of ids; give it vocab=, buckets= or bins="
+        )
+    from torchrec import EmbeddingBagConfig
+
+    # A table becomes a torch module, whose name may not hold the dot of a struct's field.
+    return [
+        EmbeddingBagConfig(sizes[table], dim, name=table.replace(".", "_"), feature_names=keys, **options)
+        for table, keys in tables.items()
+    ]
 
 
 def to_keyed_jagged(

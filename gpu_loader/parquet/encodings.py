@@ -126,7 +126,8 @@ def _add_deltas(out: int, packed: int, count: int, width: int, value: int, least
 def _join_text(plain: Plain, shares_prefixes: int, most: int) -> int:
     at = _read_deltas(plain, plain.prefixes, plain.at, most, 4) if shares_prefixes else plain.at
     prefixes, at = plain.number, _read_deltas(plain, plain.lengths, at, most, 4)
-    if not at or (shares_prefixes and prefixes != plain.number):
+    # A page of no values needs an address too, since its readers look into the slack.
+    if not at or (shares_prefixes and prefixes != plain.number) or not reserve(plain.values, 0):
         return False
     used = previous = previous_length = 0
     for index in range(plain.number):

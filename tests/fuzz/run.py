@@ -76,7 +76,7 @@ def main(parser, seconds, first_seed=0):
 
         started, outcomes, seed, end = True, Counter(), int(first_seed), time.process_time() + float(seconds)
         gc.freeze()
-        with open(Path(tempfile.gettempdir(), f"gpu-loader-fuzz-{parser}.seed"), "w") as latest:
+        with open(Path(tempfile.gettempdir(), f"gpu-loader-fuzz-{parser}-{seed}.seed"), "w") as latest:
             while time.process_time() < end:
                 os.pwrite(latest.fileno(), b"%-20d" % seed, 0)  # An access out of bounds ends the process.
                 try:
