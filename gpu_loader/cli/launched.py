@@ -5,7 +5,7 @@ from typing import Any
 from gpu_loader.world import environment
 
 
-def launched_group() -> Any:
+def launched_group(timeout: float | None = None) -> Any:
     """A group of them all, or None where the command runs alone."""
     if (environment.launch().size or 1) == 1:
         return None
@@ -13,5 +13,5 @@ def launched_group() -> Any:
 
     from gpu_loader.integrations.distributed import init_distributed
 
-    init_distributed()
+    init_distributed(timeout=timeout)
     return dist.group.WORLD

@@ -14,6 +14,7 @@ from gpu_loader.cli.convert.destination import Destination
 from gpu_loader.cli.convert.rewriting import Order, Rewriting
 from gpu_loader.cli.convert.rows import Rows
 from gpu_loader.cli.inspect.advice import tiny_groups
+from gpu_loader.cli.launched import launched_group
 from gpu_loader.cli.source_flags import PATH_HELP, add_source_flags, is_saved, open_catalog, source_options
 from gpu_loader.cli.terminal import progress_bars
 from gpu_loader.errors import ArgumentError
@@ -21,7 +22,6 @@ from gpu_loader.sources.converting.files import Workshop
 from gpu_loader.sources.converting.formats import stem_of
 from gpu_loader.sources.converting.meter import Progress
 from gpu_loader.sources.names import natural_key
-from gpu_loader.world import environment
 from gpu_loader.world.mpi import failing_together
 from gpu_loader.world.rank_group import RankGroup
 
@@ -44,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     order = _order(args)
     with failing_together():
-        ranks = _ranks()
+        ranks = RankGroup.of(launched_group(_WAIT_SECONDS))
         destination = Destination(args.destination, args.sources, ranks)
         with destination.claimed(), progress_bars(not args.quiet and ranks.rank == 0) as progress:
             workshop = Workshop(destination.work, ranks)
@@ -70,17 +70,6 @@ def _order(args: argparse.Namespace) -> Order | None:
     if args.seed is not None:
         raise ArgumentError("--seed has no effect alone; pass --shuffle as well")
     return None
-
-
-def _ranks() -> RankGroup:
-    if environment.launch().size == 1:
-        return RankGroup()
-    import torch.distributed as dist
-
-    from gpu_loader.integrations.distributed import init_distributed
-
-    init_distributed(timeout=_WAIT_SECONDS)
-    return RankGroup.of(dist.group.WORLD)
 
 
 def _open(args: argparse.Namespace, workshop: Workshop, progress: Progress) -> Catalog:
