@@ -1,6 +1,7 @@
 """The public face of a scanned data set."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
