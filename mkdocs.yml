@@ -35,11 +35,13 @@ nav:
   - guarantees.md
   - files.md
   - columns.md
+  - features.md
   - launchers.md
   - frameworks.md
   - trainer.md
   - keras-and-jax.md
   - resuming.md
+  - serving.md
   - subsets.md
   - object-stores.md
   - gpus.md
