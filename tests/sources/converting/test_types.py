@@ -1,5 +1,6 @@
 """Types decide ids, so each rule has its right values here."""
 
+import warnings
 from datetime import UTC, date, datetime
 
 import pyarrow as pa
@@ -72,6 +73,23 @@ def test_a_word_among_numbers_warns_with_the_option(tmp_path):
     with pytest.warns(LoaderWarning, match=r"column 'x' .*'nulls': \['null'\]"):
         assert read(tmp_path / "t.csv", text)["x"].to_pylist() == ["1", "null", "3"]
     assert read(tmp_path / "t.csv", text, nulls=["null"])["x"].to_pylist() == [1, None, 3]
+
+
+def test_a_few_spoilt_cells_warn_and_ids_do_not(tmp_path):
+    put(tmp_path / "in/a.csv", column(["1", "#DIV/0!", "3"]))
+    put(tmp_path / "in/b.csv", column(["4", "-", "about 5"]))
+    with pytest.warns(LoaderWarning, match=r"'nulls': \['#DIV/0!', '-', 'about 5'\]"):
+        Catalog.scan(tmp_path / "in")
+    with warnings.catch_warnings(action="error"):
+        assert read(tmp_path / "t.csv", column(["12345678", "a73ee510"]))["x"].type == pa.string()
+
+
+@pytest.mark.parametrize("written", ["{}", "{}.0"])
+def test_an_id_among_floats_is_not_rounded_in_silence(tmp_path, written):
+    text = column(["1.0"] * 40_000 + [written.format(2**63 + 1)])
+    with pytest.warns(LoaderWarning, match=f"column 'x' .*{2**63 + 1}.*'uint64'"):
+        read(tmp_path / "t.csv", text)
+    assert read(tmp_path / "t.csv", text, types={"x": "uint64"})["x"][-1].as_py() == 2**63 + 1
 
 
 @pytest.mark.parametrize(

@@ -27,12 +27,19 @@ from gpu_loader.sources.converting.text.fields import (
     json_fields,
     json_structure,
 )
-from gpu_loader.sources.converting.text.forms import Forms, doubt, merged, stray_word, type_for
+from gpu_loader.sources.converting.text.forms import (
+    Forms,
+    doubt,
+    merged,
+    rounded_integer,
+    stray_words,
+    type_for,
+)
 from gpu_loader.sources.converting.text.stream import connect, duckdb_version
 from gpu_loader.sources.converting.text.typist import Typist
 from gpu_loader.sources.converting.writing import write_parquet
 
-_RULES = 1  # Raise it when a change to the rules makes cached files wrong.
+_RULES = 2  # Raise it when a change to the rules makes cached files wrong.
 _DOUBTS_SHOWN = 5
 
 Survey = dict[str, Any]
@@ -159,8 +166,16 @@ def _settle_types(sources: Sequence[SourceFile], surveys: list[Survey], reading:
             choices = " or ".join(map(repr, [*found[1], "string"]))
             doubts.append(f"column {name!r} of {shown} holds {found[0]}; give it the type {choices}")
             example = {name: [*found[1], "string"][0]}
-        elif word := stray_word(forms):
-            _object_to_word(name, word, _holder(sources, by_file, "word", "not finite"))
+        elif words := stray_words(forms):
+            _object_to_words(name, words, _holder(sources, by_file, "word", "not finite"))
+        elif number := rounded_integer(forms):
+            warnings.warn(
+                f"column {name!r} of {_holder(sources, by_file, 'long', 'unsigned', 'huge')} is read as "
+                f"float64, which rounds whole numbers as large as its {number}; if they are ids, pass "
+                f"csv={{'types': {{{name!r}: 'string'}}}} or 'uint64' (--type)",
+                LoaderWarning,
+                stacklevel=2,
+            )
     if doubts:
         rest = f"\n{len(doubts) - _DOUBTS_SHOWN} more columns are like these" * (len(doubts) > _DOUBTS_SHOWN)
         raise ColumnError(
@@ -170,12 +185,12 @@ def _settle_types(sources: Sequence[SourceFile], surveys: list[Survey], reading:
     return types
 
 
-def _object_to_word(name: str, word: str, shown: str) -> None:
-    if word.lstrip("\ufeff") == name:
+def _object_to_words(name: str, words: list[str], shown: str) -> None:
+    if any(word.lstrip("\ufeff") == name for word in words):
         raise FileError(f"{shown} repeats its header among its rows, as files do that were joined; remove it")
     warnings.warn(
-        f"column {name!r} is read as text, because {shown} has {word!r} among its numbers or dates; if that "
-        f"means null, pass csv={{'nulls': [{word!r}]}} (--null), and if not, "
+        f"column {name!r} is read as text, because {shown} has {_some(words)} among its numbers or dates; "
+        f"if that means null, pass csv={{'nulls': {words}}} (--null), and if not, "
         f"csv={{'types': {{{name!r}: 'string'}}}}",
         LoaderWarning,
         stacklevel=2,

@@ -31,10 +31,11 @@ class Dialect:
     header: bool
     names: list[str]
     typed: list[bool]  # Whether DuckDB took each column for something other than text.
+    has_spare: bool = False  # Every line ends in a separator, so the last column is none of the table's.
 
     def arguments(self) -> list[Any]:
         """For `FIELDS`. Columns go by number, since DuckDB's names ignore case."""
-        columns = {f"c{at}": "VARCHAR" for at in range(len(self.names))}
+        columns = {f"c{at}": "VARCHAR" for at in range(len(self.names) + self.has_spare)}
         return [self.sep, self.quote, self.escape, self.skip, self.header, columns]
 
 
@@ -42,18 +43,26 @@ def find_dialect(database: Any, source: SourceFile, reading: Reading) -> Dialect
     import duckdb
 
     sample = _sample(source, reading.encoding)
+    lines = sample.split("\n")
     with memory_file() as file, contextlib.closing(cursor_of(database)) as cursor:
         file.write(sample.encode())
         file.flush()
         try:
             found = _sniff(cursor, path_of(file), reading)
+            if reading.skip is None and (titles := _padded_titles(lines, found)):
+                below = _sniff(cursor, path_of(file), replace(reading, skip=titles))
+                if below.header and any(below.typed):
+                    found, reading = below, replace(reading, skip=titles)
             if len(found.quote) != 1:  # Quotes may still come, but between tabs they are often plain text.
                 quote = "" if found.sep not in ",;" and '"' in sample else '"'
                 found = replace(found, quote=quote, escape=quote)
             first = _first_row(cursor, path_of(file), found)
         except duckdb.Error as error:
             raise refusal(source.shown, error) from None
-    _refuse_misread_top(source.shown, found, sample.split("\n"), reading)
+    _refuse_misread_top(source.shown, found, lines, reading)
+    is_unnamed = len(reading.names) == len(first) - 1 if reading.names else found.header
+    if is_unnamed and all(line.rstrip(" ").endswith(found.sep) for line in lines[found.skip :] if line):
+        found, first = replace(found, has_spare=True, typed=found.typed[:-1]), first[:-1]
     _refuse_doubtful_header(source.shown, found, first, reading)
     own = [name if found.header and name else f"column{at}" for at, name in enumerate(first)]
     return replace(found, names=reading.names or own)
@@ -97,6 +106,24 @@ def _sniff(database: Any, path: str, reading: Reading) -> Dialect:
     return sniff(True)
 
 
+def _padded_titles(lines: list[str], found: Dialect) -> int:
+    """The lines above a full row of names, if each has at most its first cell filled, as a spreadsheet's."""
+    for at, line in enumerate(lines[: _MOST_TITLES + 1]):
+        cells = _cells(line, found.sep)
+        if any(cells[1:]):
+            is_header = len(cells) == len(found.names) > 2 and all(cells) and not any(map(is_value, cells))
+            return at if is_header and at > found.skip and not is_value(_cells(lines[0], found.sep)[0]) else 0
+    return 0
+
+
+def _cells(line: str, sep: str) -> list[str]:
+    """Roughly: enough to see which are filled."""
+    return [
+        field.strip(' "')
+        for field in re.sub(r'"[^"]+"', lambda found: found[0].replace(sep, ""), line).split(sep)
+    ]
+
+
 def _first_row(database: Any, path: str, found: Dialect) -> list[str]:
     """As it is written: DuckDB renames columns that are repeated, or that differ only in case."""
     sql = FIELDS.format(strict="false, null_padding = true") + " LIMIT 1"
@@ -133,7 +160,7 @@ def _refuse_misread_top(shown: str, found: Dialect, lines: list[str], reading: R
 
 
 def _is_sparse(line: str, found: Dialect) -> bool:
-    filled = [bool(field.strip(' "')) for field in re.sub(r'"[^"]+"', "x", line).split(found.sep)]
+    filled = list(map(bool, _cells(line, found.sep)))
     is_after_index = filled == [False, True]  # pandas leaves the name of its index empty.
     return sum(filled) + is_after_index < max(2, len(found.names) / 2)
 
@@ -150,7 +177,7 @@ def _refuse_doubtful_header(shown: str, found: Dialect, first: list[str], readin
         return
     blanks = ("", *MARKERS, *reading.nulls)
     above = [field for field, typed in zip(first, found.typed, strict=True) if typed and field not in blanks]
-    has_name, has_value = not all(map(is_value, above)), any(map(is_value, first))
+    has_name, has_value = 2 * sum(map(is_value, above)) < len(above) + bool(above), any(map(is_value, first))
     if (has_value or not has_name) if names else (has_value and not has_name):
         raise FileError(
             f"{where} may be a header or a row; say which with csv={{'header': True}} or False "

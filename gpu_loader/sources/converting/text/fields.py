@@ -47,6 +47,8 @@ def delimited_fields(database: Any, source: SourceFile, reading: Reading) -> Fie
                 for batch in rows:
                     if dialect.quote == "'":
                         _refuse_joined_lines(source.shown, batch)
+                    if dialect.has_spare:
+                        batch = _without_spare(source.shown, batch)
                     yield _without_empty_rows(batch).rename_columns(names)
         except Undecodable as error:
             before = error.before.replace(dialect.sep, "\t")
@@ -61,7 +63,7 @@ def _all_rows(
 ) -> Generator[pa.RecordBatch]:
     """DuckDB drops an unfinished last row in silence. So a row of ours comes last, and must arrive."""
     mark, quote, count, is_whole = str(uuid.uuid4().int), dialect.quote, 0, False
-    ending = f"\n{quote}{mark}{quote}{dialect.sep * (len(dialect.names) - 1)}\n"
+    ending = f"\n{quote}{mark}{quote}{dialect.sep * (len(dialect.names) + dialect.has_spare - 1)}\n"
     rows = query(
         database, source, encoding, FIELDS.format(strict="true"), *dialect.arguments(), ending=ending
     )
@@ -84,6 +86,16 @@ def _refuse_joined_lines(shown: str, batch: pa.RecordBatch) -> None:
                 f"{shown} has an apostrophe that reads as a quote round several lines, at {start!r}; "
                 "put that field in double quotes"
             )
+
+
+def _without_spare(shown: str, batch: pa.RecordBatch) -> pa.RecordBatch:
+    spare, count = batch.columns[-1].drop_null(), batch.num_columns - 1
+    if len(filled := spare.filter(pc.match_substring_regex(spare, r"\S"))):
+        raise FileError(
+            f"{shown} has {filled[0].as_py()[:60]!r} after its {count} named columns; mend that line, or "
+            "name every column with csv={'names': [...]} (--names)"
+        )
+    return batch.remove_column(count)
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -52,7 +52,9 @@ _INTEGERS = {"integer", "negative", "long", "unsigned", "huge"}
 NUMBERS = {*_INTEGERS, "float", "not finite"}
 _LOCAL, _ZONED = {"date", "moment", "fine moment"}, {"zoned moment", "fine zoned moment"}
 _DATES = {*_LOCAL, *_ZONED, "local date"}
-_PROBE = 64
+_PROBE, _MOST_WORDS = 64, 3
+_ID = re.compile(r"(?=.*\d)[\w-]+", re.ASCII)
+_PAST_FLOATS = {"long", "unsigned", "huge"}
 
 
 def is_value(field: str) -> bool:
@@ -63,10 +65,20 @@ def is_value(field: str) -> bool:
 def merged(many: Iterable[Forms]) -> Forms:
     forms: Forms = {}
     for each in many:
-        if "word" in each and forms.get("word", each["word"]) != each["word"]:
-            forms.setdefault("text", each["word"])
-        forms = each | forms
+        words = list(dict.fromkeys(words_in(forms) + words_in(each)))
+        forms = each | forms | _few(words)
     return forms
+
+
+def words_in(forms: Forms) -> list[str]:
+    return forms["word"].split("\0") if "word" in forms else []
+
+
+def _few(words: list[str]) -> Forms:
+    """A few words among numbers are likely ways to write null. More, or an id, make plain text."""
+    if len(words) > _MOST_WORDS or any(map(_ID.fullmatch, words)):
+        return {"text": words[0]}
+    return {"word": "\0".join(words)} if words else {}
 
 
 def forms_of(fields: pa.Array) -> Forms:
@@ -91,10 +103,9 @@ def _forms_of_distinct(rest: pa.Array) -> Forms:
         if len(found) and form == "float":
             overflowing = found.filter(pc.is_inf(found.cast(pa.float64())))
             forms |= {"text": overflowing[0].as_py()} if len(overflowing) else {}
-    if len(rest):  # One word among numbers is likely a way to write null.
-        example = rest[0].as_py()
-        forms["word" if len(rest) == 1 and not re.search(r"\d", example) else "text"] = example
-    return forms
+            whole = found.filter(pc.match_substring_regex(found, r"^[-+]?\d{16,}\.0*$"))
+            forms |= _sizes(pc.replace_substring_regex(whole, r"\.0*$", ""))
+    return forms | _few(rest[: _MOST_WORDS + 1].to_pylist())
 
 
 def _sizes(integers: pa.Array) -> Forms:
@@ -124,7 +135,7 @@ def type_for(forms: Forms) -> pa.DataType:
             return pa.string()
         return pa.uint64() if "unsigned" in seen else pa.int64()
     if seen <= NUMBERS:
-        return pa.float64() if "float" in seen or not seen & {"long", "unsigned", "huge"} else pa.string()
+        return pa.float64() if "float" in seen or not seen & _PAST_FLOATS else pa.string()
     if seen == {"date"}:
         return pa.date32()
     if seen <= _LOCAL or seen <= _ZONED:
@@ -147,16 +158,19 @@ def doubt(forms: Forms) -> tuple[str, list[str]] | None:
     return None
 
 
-def stray_word(forms: Forms) -> str | None:
-    """The one word that makes text of a column of numbers or dates."""
+def rounded_integer(forms: Forms) -> str | None:
+    """A whole number past 2**53 in a column of floats."""
+    sizes = _PAST_FLOATS & forms.keys()
+    return forms[min(sizes)] if sizes and type_for(forms) == pa.float64() else None
+
+
+def stray_words(forms: Forms) -> list[str]:
+    """The few words that make text of a column of numbers or dates."""
     seen = set(forms) - {"marker", "word"}
     if "word" in forms and seen and (seen <= {*NUMBERS, "marked number"} or seen <= _DATES):
-        return forms["word"] if seen != {"not finite"} else None
-    return (
-        forms.get("not finite")
-        if "integer" in seen and seen <= NUMBERS and type_for(forms) == pa.string()
-        else None
-    )
+        return words_in(forms) if seen != {"not finite"} else []
+    is_spoilt = {"integer", "not finite"} <= seen <= NUMBERS and type_for(forms) == pa.string()
+    return [forms["not finite"]] if is_spoilt else []
 
 
 def _formats_for(example: str) -> list[str]:

@@ -8,7 +8,16 @@ import pyarrow.compute as pc
 from gpu_loader.errors import DataError
 from gpu_loader.sources.converting.options import DECIMAL_MARKS, Reading
 from gpu_loader.sources.converting.text.fields import Fields
-from gpu_loader.sources.converting.text.forms import NUMBERS, Forms, forms_of, merged, sizes_of, type_for
+from gpu_loader.sources.converting.text.forms import (
+    EXACT_IN_FLOAT,
+    NUMBERS,
+    Forms,
+    forms_of,
+    merged,
+    sizes_of,
+    type_for,
+    words_in,
+)
 from gpu_loader.sources.converting.text.values import first_misfit, parse, refuse_rounded, tidied
 
 _NOT_IN_QUOTES = {*NUMBERS, "marked number", "bool", "word"}
@@ -48,7 +57,7 @@ class Typist:
 
     def _inferred(self, name: str, fields: pa.Array) -> pa.Array:
         forms = self.forms.setdefault(name, {})
-        if "text" in forms:
+        if "text" in forms or _has_only(fields, words_in(forms)):
             return fields
         if (values := _as_before(fields, forms)) is not None:
             return values
@@ -81,6 +90,10 @@ class Typist:
         )
 
 
+def _has_only(fields: pa.Array, words: list[str]) -> bool:
+    return bool(words) and pc.is_in(fields, pa.array([*words, None])).false_count == 0
+
+
 def _as_before(fields: pa.Array, forms: Forms) -> pa.Array | None:
     """The values, if it is quick to see that the fields leave the column's type as it is."""
     kind = type_for(forms)
@@ -90,7 +103,8 @@ def _as_before(fields: pa.Array, forms: Forms) -> pa.Array | None:
             forms |= sizes_of(bound for bound in pc.min_max(values).as_py().values() if bound)
             return values
         if kind == pa.float64() and "float" in forms:
-            return parse(fields, str(kind))
+            values = parse(fields, str(kind))
+            return values if (pc.max(pc.abs(values)).as_py() or 0) < EXACT_IN_FLOAT else None
     except ValueError:
         pass
     return None
