@@ -50,7 +50,9 @@ def run(source: Callable[[], object]) -> tuple[float, float]:
 def measure(kind: type, written: dict, rounds: int) -> None:
     sources = {"its files": written["files"].copy}
     for percent, (path, version) in written["versions"].items():
-        sources[f"{percent}% deleted"] = partial(DeltaTable, path, version) if kind is Delta else partial(str, path)
+        sources[f"{percent}% deleted"] = (
+            partial(DeltaTable, path, version) if kind is Delta else partial(str, path)
+        )
     # The first round fills the page cache and loads the kernels.
     results = [{name: run(source) for name, source in sources.items()} for _ in range(1 + rounds)][1:]
     for name in sources:

@@ -77,6 +77,7 @@ greatest = intrinsic(lambda b, one, other: call_named(b, "llvm.smax.i64", I64, o
 shift_right = intrinsic(lambda b, word, bits: b.lshr(word, bits))
 """(word, bits), as if the word had no sign."""
 lowest_bit = intrinsic(lambda b, word: b.cttz(word, I1(0)))
+count_bits = intrinsic(lambda b, word: b.ctpop(word))
 swap_bytes = intrinsic(lambda b, word: b.bswap(word))
 
 

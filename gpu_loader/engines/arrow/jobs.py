@@ -119,6 +119,7 @@ class Scratch(Struct):
     wide: int
     present: int
     unfiltered: int
+    unfiltered_codes: int
     unfiltered_valid: int
     values: int
     valid: int

@@ -55,7 +55,7 @@ def pack_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, scr
     for done in range(0, hand.rows, STRIPE):
         segment = Segment(packing.segments, number + done // STRIPE)
         row, rows = hand.first_row + done, min(STRIPE, hand.rows - done)
-        scratch.as_codes = source.origin == PAGES and not job.mask
+        scratch.as_codes = source.origin == PAGES
         found = take_rows(job, column, cursor, scratch, scratch.values, target.valid, rows)
         if found < 0 or atomic_load(window.closed):
             return DECLINED

@@ -13,7 +13,15 @@ from gpu_loader.engines.arrow.jobs import (
     Target,
     WindowJob,
 )
-from gpu_loader.engines.arrow.reading import HAS_NULLS, IS_VALID, MOST_LISTS, read_lists, read_scalars
+from gpu_loader.engines.arrow.masks import keep, rows_holding
+from gpu_loader.engines.arrow.reading import (
+    HAS_NULLS,
+    IS_VALID,
+    MOST_LISTS,
+    look_up,
+    read_lists,
+    read_scalars,
+)
 from gpu_loader.native.intrinsics import atomic_load, copy, fill_bytes, i64, prefetch, u8, u32
 from gpu_loader.native.kernels import for_each_size, inlined, kernel
 from gpu_loader.native.memory import copy_past, fill, load, store
@@ -50,7 +58,7 @@ def place_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, sc
         )
         values = addresses[target.values] + slot * target.size if direct else scratch.values
         # A code is looked up as it moves to its slot, which spares a pass.
-        scratch.as_codes = source.origin == PAGES and not direct and not job.mask
+        scratch.as_codes = source.origin == PAGES and not direct
         found = take_rows(job, column, cursor, scratch, values, target.valid, stripe.rows)
         if found < 0 or atomic_load(window.closed):
             return DECLINED
@@ -114,27 +122,29 @@ def _take(
 
 @kernel
 def _take_filtered(job: PieceJob, column: int, cursor: Cursor, scratch: Scratch, rows: int) -> int:
-    size, done, nulls = Source(job.sources, column).recipe.size, 0, 0
+    size, codes, done, nulls = Source(job.sources, column).recipe.size, scratch.short_codes, 0, 0
     while done < rows:
-        mask, stored, kept = job.mask + cursor.next_row - job.start, 0, 0
-        most = min(BLOCK, job.stop - cursor.next_row)
-        while stored < most and done + kept < rows:
-            stored, kept = stored + 1, kept + u8(mask)[stored]
-        if _take(job, column, cursor, scratch, scratch.unfiltered, scratch.unfiltered_valid, stored) < 0:
+        mask, were_codes = job.mask + cursor.next_row - job.start, scratch.as_codes
+        stored = rows_holding(mask, min(BLOCK, job.stop - cursor.next_row), rows - done)
+        scratch.short_codes = scratch.unfiltered_codes
+        found = _take(job, column, cursor, scratch, scratch.unfiltered, scratch.unfiltered_valid, stored)
+        scratch.short_codes = codes
+        if found < 0:
             return -1
-        _keep(scratch.values + done * size, scratch.unfiltered, mask, stored, size)
-        _keep(scratch.valid + done, scratch.unfiltered_valid, mask, stored, 1)
+        if scratch.as_codes:
+            kept = keep(codes + 2 * done, scratch.unfiltered_codes, mask, stored, 2)
+        else:
+            if were_codes:  # The chunk has outgrown its dictionary.
+                look_up(scratch.values, cursor.dictionary.at, codes, done, 2, size)
+            kept = keep(scratch.values + done * size, scratch.unfiltered, mask, stored, size)
+        if found:
+            keep(scratch.valid + done, scratch.unfiltered_valid, mask, stored, 1)
+            for index in range(done, done + kept):
+                nulls += not u8(scratch.valid)[index]
+        else:
+            fill_bytes(scratch.valid + done, 1, kept)
         done += kept
-    for index in range(rows):
-        nulls += not u8(scratch.valid)[index]
     return nulls
-
-
-@for_each_size
-def _keep(out: int, values: int, mask: int, count: int, size: int) -> None:
-    for index in range(count):
-        store(out, 0, load(values, index, size), size)
-        out += size * u8(mask)[index]
 
 
 @for_each_size

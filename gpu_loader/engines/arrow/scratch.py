@@ -21,6 +21,7 @@ _FIXED_BYTES = {
     "wide": 8 * BLOCK,
     "present": 8 * BLOCK,
     "unfiltered": 8 * BLOCK,
+    "unfiltered_codes": 2 * BLOCK,
     "unfiltered_valid": BLOCK,
     "values": 8 * LONGEST_STRIPE,
     "valid": LONGEST_STRIPE,

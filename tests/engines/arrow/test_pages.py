@@ -95,6 +95,21 @@ def test_specs_and_filters_give_the_same_from_codes(tmp_path):
     assert not (assert_same(tmp_path, 1, 2, columns=columns, shuffle=True, filters=pc.field("int32") > 900))
 
 
+@pytest.mark.parametrize("share", [0.999, 0.9, 0.8, 0.3, 0.01])
+@pytest.mark.parametrize("dictionary_bytes", [2**20, 12_000])
+def test_a_filter_keeps_its_rows_however_dense_they_lie(tmp_path, share, dictionary_bytes):
+    random, rows = np.random.default_rng(0), 21_001
+    kept, numbers = random.random(rows) < share, random.integers(1, 2 + np.arange(rows) // 4)
+    kept[5000:9500] = False
+    nulls = (random.random(rows) < 0.1) & (np.arange(rows) % 8000 < 3000)
+    kinds = ["int8", "int16", "int32", "int64"]
+    table = pa.table({kind: pa.array(numbers.astype(kind), mask=nulls) for kind in kinds} | {"kept": kept})
+    pq.write_table(table, tmp_path / "a.parquet", dictionary_pagesize_limit=dictionary_bytes)
+    options = {"columns": [Column(kind, mask=True, fill=0) for kind in kinds], "filters": pc.field("kept")}
+    for shuffle, buffer in ((False, None), (True, None), (True, 5000)):
+        assert not assert_same(tmp_path, shuffle=shuffle, shuffle_buffer=buffer, **options)
+
+
 def test_a_value_that_cannot_be_cast_counts_only_if_its_row_is_read(tmp_path):
     pq.write_table(pa.table({"a": [1, 2, 3, 999]}), tmp_path / "a.parquet")
     columns = [Column("a", dtype=torch.int8)]
