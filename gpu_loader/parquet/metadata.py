@@ -18,7 +18,7 @@ from gpu_loader.native.kernels import Records, address_of
 from gpu_loader.parquet import footer_fields as fields
 from gpu_loader.parquet.footer_fields import Chunk, Element, File, Group, Storage
 from gpu_loader.parquet.opening import open_reader
-from gpu_loader.parquet.renaming import Renamed, Renaming
+from gpu_loader.parquet.renaming import Renaming
 from gpu_loader.parquet.thrift import ABSENT, Reading, Rows
 
 BOOLEAN, INT32, INT64, INT96, FLOAT, DOUBLE, BYTE_ARRAY, FIXED_BYTES = range(8)
@@ -53,8 +53,8 @@ class Footer:
     has_sort_orders: bool
     groups: Records
     chunks: Records
-    renamed: Renamed | None = None
-    """Of a file in a Delta or Iceberg table."""
+    renamed: bytes | None = None
+    """The schema with a Delta or Iceberg table's names."""
 
     @cached_property
     def metadata(self) -> pq.FileMetaData:
@@ -73,12 +73,8 @@ class Footer:
             return self.data
         head, _, tail = self.data[:-_TRAILER].partition(self.schema.text)
         # The table decides the types, and not the Arrow schema that a writer left under this key.
-        body = head + self.renamed.text + tail.replace(b"\x0cARROW:schema", b"\x0cUNUSED:arrow")
+        body = head + self.renamed + tail.replace(b"\x0cARROW:schema", b"\x0cUNUSED:arrow")
         return body + len(body).to_bytes(4, "little") + self.data[-4:]
-
-    def is_renamed(self, column: int) -> bool:
-        """Whether a reader that parses the file's own footer would know this column by another name."""
-        return self.renamed is not None and column in self.renamed.columns
 
     @property
     def has_wrong_v2_headers(self) -> bool:

@@ -3,7 +3,6 @@
 The names are replaced in the footer that pyarrow is shown, so whatever reads the file sees only the table's.
 """
 
-import itertools
 import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from gpu_loader.native.kernels import Records
 from gpu_loader.parquet.thrift import ABSENT
 
 _ID, _STORED_AS, _ANY_CASE = b"field_id", b"stored_as", b"any_case"
-_KEPT = ["physical_type", "children", "name", "name_length", "field_id"]
+_KEPT = ["children", "name", "name_length", "field_id"]
 
 
 class _Node(NamedTuple):
@@ -27,15 +26,6 @@ class _Node(NamedTuple):
     stop: int
     """Where the name lies in the schema's bytes, with the length before it."""
     children: "list[_Node]"
-    column: int | None
-
-
-class Renamed(NamedTuple):
-    """A file's schema with its table's names."""
-
-    text: bytes
-    columns: frozenset[int]
-    """The Parquet columns whose path has changed."""
 
 
 def table_field(
@@ -51,37 +41,33 @@ class Renaming:
 
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
-        self._known: dict[bytes, Renamed] = {}
+        self._known: dict[bytes, bytes] = {}
 
-    def apply(self, text: bytes, address: int, elements: Records, shown: str) -> Renamed:
+    def apply(self, text: bytes, address: int, elements: Records, shown: str) -> bytes:
         """`elements` were read from `text`, a file's schema, while it lay at `address`."""
         if text not in self._known:
             self._known[text] = self._renamed(text, _tree(text, address, elements), shown)
         return self._known[text]
 
-    def _renamed(self, text: bytes, root: _Node, shown: str) -> Renamed:
+    def _renamed(self, text: bytes, root: _Node, shown: str) -> bytes:
         fields = list(self._schema)
         if all(node.field_id is None for node in root.children) and not any(map(_stored_names, fields)):
             raise FileError(
                 f"{shown} has no field ids, and its table has no mapping of names to find its columns by; "
                 "rewrite the file through the table"
             )
-        parts, done, below = [], 0, []
+        parts, done = [], 0
         for node, name in _renames(root, pa.struct(fields)):
             parts += [text[done : node.start], _as_thrift(name.encode())]
             done = node.stop
-            below.append(node)
-        for node in below:
-            below += node.children
-        columns = frozenset(node.column for node in below if node.column is not None)
-        return Renamed(b"".join([*parts, text[done:]]), columns)
+        return b"".join([*parts, text[done:]])
 
 
 def _tree(text: bytes, address: int, elements: Records) -> _Node:
     """The elements are stored depth first, each with its number of children."""
-    above = _Node("", None, 0, 0, [], None)
-    unfinished, columns = [(above, 1)], itertools.count()
-    for kind, children, at, length, field_id in elements[_KEPT].tolist():
+    above = _Node("", None, 0, 0, [])
+    unfinished = [(above, 1)]
+    for children, at, length, field_id in elements[_KEPT].tolist():
         while unfinished and len(unfinished[-1][0].children) >= unfinished[-1][1]:
             unfinished.pop()
         if not unfinished:
@@ -93,7 +79,6 @@ def _tree(text: bytes, address: int, elements: Records) -> _Node:
             stop - len(_as_thrift(name)),
             stop,
             [],
-            next(columns) if children <= 0 and kind != ABSENT else None,
         )
         unfinished[-1][0].children.append(node)
         unfinished.append((node, children))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -51,8 +52,13 @@ def _read(
     file = int(catalog.groups.file[group])
     names = [column.leaf.name for column in layout.columns]
     chosen = [found.column for name in names if (found := catalog.locate(file, name))]
-    with pq.ParquetFile(catalog.files[file], memory_map=mapped, pre_buffer=False) as opened:
-        return opened.reader.read_row_group(int(catalog.groups.index[group]), chosen, use_threads=inner)
+    index, footer, live = int(catalog.groups.index[group]), None, None
+    if catalog.table_version is not None:  # pyarrow knows neither the table's names nor its deletions.
+        with closing(catalog.fetcher()) as fetcher:
+            footer, live = fetcher.footer(file).metadata, fetcher.match(file, index)
+    with pq.ParquetFile(catalog.files[file], metadata=footer, memory_map=mapped, pre_buffer=False) as opened:
+        table = opened.reader.read_row_group(index, chosen, use_threads=inner)
+    return table if live is None or live.all() else table.filter(live)
 
 
 def hand_loop(catalog: Catalog, layout: BatchLayout, batch_size: int, device: torch.device) -> Iterator[Any]:
@@ -70,7 +76,7 @@ def hand_loop(catalog: Catalog, layout: BatchLayout, batch_size: int, device: to
         chosen = {
             column.name: convert(column, flatten(column, leaf_chunks(table, column.leaf.path)))[0]
             for column in layout.columns
-            if column.origin == "file"
+            if column.origin == "file" and column.leaf.path[0] in table.column_names
         }
         for start in range(0, table.num_rows, batch_size):
             yield _slice(chosen, start, start + batch_size, device)

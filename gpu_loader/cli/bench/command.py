@@ -138,7 +138,13 @@ def _reports(args: argparse.Namespace, folder: Path) -> Iterator[Report]:
     )
     if args.path:
         catalog = open_catalog(args.path, args)  # It keeps converted files in the cache.
-        own = workload(_first_files(catalog, args.rows or _USER_ROWS), columns=args.columns)
+        rows = args.rows or _USER_ROWS
+        if catalog.table_version is None:
+            own = workload(_first_files(catalog, rows), columns=args.columns)
+        else:
+            folder.mkdir(parents=True, exist_ok=True)
+            saved = _some_rows(catalog, rows).save(folder / "table.catalog")
+            own = workload(list(catalog.files), columns=args.columns, saved=saved)
         own.loader()  # Bad arguments are refused before the long part.
         yield measure(args.path, own, table_files(folder, "raw", _WARM_UP_ROWS), args.repeats)
         return
@@ -160,6 +166,13 @@ def _first_files(catalog: Catalog, rows: int) -> list[str]:
         file=sys.stderr,
     )
     return files
+
+
+def _some_rows(catalog: Catalog, rows: int) -> Catalog:
+    if rows >= catalog.num_rows:
+        return catalog
+    print(f"Measuring {rows:,} of {catalog.num_rows:,} rows; --rows chooses more", file=sys.stderr)
+    return catalog.split([rows / catalog.num_rows, 1 - rows / catalog.num_rows])[0]
 
 
 def machine() -> dict[str, str]:

@@ -102,7 +102,7 @@ def _serve() -> None:
         return of.hand_loop if name == HAND_LOOP else lambda: of.loader(rank, size)
 
     workload = Workload(**fields)
-    small = replace(workload, files=warm_up, columns=None)
+    small = replace(workload, files=warm_up, columns=None, saved=None)
     print(small.time(contestant(small)).seconds, flush=True)
     for _ in sys.stdin:
         print(workload.time(contestant(workload)).seconds, flush=True)

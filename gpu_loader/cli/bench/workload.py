@@ -45,10 +45,12 @@ class Workload:
     fill_nulls: bool = False
     pause: float = 0.0
     """Seconds that the consumer sleeps on each batch."""
+    saved: str | None = None
+    """The catalog of a Delta or Iceberg table, whose files alone lack its names and its deletions."""
 
     @cached_property
     def catalog(self) -> Catalog:
-        return Catalog.scan(self.files)
+        return Catalog.load(self.saved) if self.saved else Catalog.scan(self.files)
 
     @cached_property
     def layout(self) -> BatchLayout:
@@ -78,7 +80,9 @@ class Workload:
             "device": self.device,
             "engine": self.engine,
         }
-        return Loader(self.files, rank, size, **{**options, **changes})
+        return Loader(
+            Catalog.load(self.saved) if self.saved else self.files, rank, size, **{**options, **changes}
+        )
 
     def hand_loop(self) -> Iterator[Any]:
         return hand_loop(self.catalog, self.layout, self.batch_size, self.torch_device)

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pyarrow as pa
 
 from gpu_loader import Catalog, Column, Loader, LoaderWarning
-from gpu_loader.catalog.lake_rows import table_batches, table_schema
+from gpu_loader.cli.convert.rows import Rows
 from tests.loader import ids as plain
 
 SCHEMA = plain.SCHEMA.append(pa.field("day", pa.string()))
@@ -31,8 +31,8 @@ def assert_same(source, expected, key="id"):
 
 
 def assert_same_arrow(catalog, expected, key="id"):
-    batches = [batch for file in range(len(catalog.names)) for batch in table_batches(catalog, file)]
-    rows = pa.Table.from_batches(batches, table_schema(catalog))
+    """What `gpu-loader convert` would write."""
+    rows = pa.concat_tables(table for table, _ in Rows(catalog, None, []).read(range(len(catalog.groups))))
     assert rows.sort_by(key).to_pylist() == expected.sort_by(key).to_pylist()
 
 
