@@ -205,6 +205,11 @@ class Catalog:
         return self._data_set.snapshot.version if self._data_set.snapshot else None
 
     @property
+    def table_schema(self) -> pa.Schema | None:
+        """A Delta or Iceberg table's own schema, which its older files need not have."""
+        return self._data_set.snapshot.selected if self._data_set.snapshot else None
+
+    @property
     def filters(self) -> list[str]:
         """The filters, samples and splits by key that were applied, as text."""
         return list(map(str, self._stages))

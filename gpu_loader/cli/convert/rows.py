@@ -17,8 +17,6 @@ from gpu_loader.parquet.types import cast_if_needed, plain_type
 
 _BATCH_VALUES = 2**20
 
-Path = tuple[str, ...]
-
 
 class Rows:
     """`columns` are top-level names, and None means all. The `needed` ones must exist."""
@@ -42,13 +40,16 @@ class Rows:
     def _schema(self) -> pa.Schema:
         types = {name: leaves[0].value_type for name, leaves in self._leaves.items() if _is_plain(leaves[0])}
         if nested := [name for name in self._leaves if name not in types]:
-            files = np.unique(self.catalog.groups.file).tolist()
-            examples = {id(self.catalog.file_schema(file)): file for file in files}.values()
-            with closing(self.catalog.fetcher()) as fetcher:
-                stored = [self._stored_schema(fetcher, file) for file in examples]
-            for name in nested:
-                types[name] = _common_type(name, stored, self._leaves[name])
+            declared = self.catalog.table_schema
+            schemas = self._stored_schemas() if declared is None else [declared]
+            types |= {name: _common_type(name, schemas) for name in nested}
         return pa.schema([(name, types[name]) for name in self._leaves])
+
+    def _stored_schemas(self) -> list[pa.Schema]:
+        files = np.unique(self.catalog.groups.file).tolist()
+        examples = {id(self.catalog.file_schema(file)): file for file in files}.values()
+        with closing(self.catalog.fetcher()) as fetcher:
+            return [self._stored_schema(fetcher, file) for file in examples]
 
     def _stored_schema(self, fetcher: FilteringFetcher, file: int) -> pa.Schema:
         with self._reading(file), fetcher.request(file, [], []).open() as opened:
@@ -110,12 +111,8 @@ def _is_plain(leaf: Leaf) -> bool:
     return len(leaf.path) == 1 and leaf.nesting == "scalar" and not leaf.unsupported
 
 
-def _common_type(name: str, schemas: Sequence[pa.Schema], leaves: Sequence[Leaf]) -> pa.DataType:
-    members: dict[Path, set[str]] = {}
-    for leaf in leaves:
-        for depth in range(1, len(leaf.path)):
-            members.setdefault(leaf.path[:depth], set()).add(leaf.path[depth])
-    kinds = [_pruned(each.field(name).type, (name,), members) for each in schemas if name in each.names]
+def _common_type(name: str, schemas: Sequence[pa.Schema]) -> pa.DataType:
+    kinds = [_bare(each.field(name).type) for each in schemas if name in each.names]
     try:
         alone = [pa.schema({name: kind}) for kind in [pa.null(), *kinds]]
         return pa.unify_schemas(alone, promote_options="permissive").types[0]
@@ -125,12 +122,13 @@ def _common_type(name: str, schemas: Sequence[pa.Schema], leaves: Sequence[Leaf]
         ) from None
 
 
-def _pruned(kind: pa.DataType, path: Path, members: dict[Path, set[str]]) -> pa.DataType:
-    """Without the fields that a Delta or Iceberg table has dropped, and that its old files still hold."""
+def _bare(kind: pa.DataType) -> pa.DataType:
+    """Without the fields' metadata, and without what only one writer would spell so."""
     plain = plain_type(kind)
     if pa.types.is_struct(plain):
-        kept = [field for field in plain if path not in members or field.name in members[path]]
-        return pa.struct([(each.name, _pruned(each.type, (*path, each.name), members)) for each in kept])
+        return pa.struct([(each.name, _bare(each.type)) for each in plain])
+    if pa.types.is_map(plain):
+        return pa.map_(_bare(plain.key_type), _bare(plain.item_type))
     if pa.types.is_list(plain) or pa.types.is_large_list(plain):
-        return pa.list_(_pruned(plain.value_type, path, members))
+        return pa.list_(_bare(plain.value_type))
     return plain

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_loader import Catalog, Loader, Mix, StateError
+from gpu_loader import Catalog, Column, Features, Loader, Mix, StateError, Vocab
 from tests import jobs
 from tests.catalog.tables import values
 from tests.loader.ids import epoch_of, ids_of, ranks, real, run_leg
@@ -73,6 +73,22 @@ def test_filters_splits_and_samples_never_bring_a_deleted_row_back(lake):
     assert [part.num_rows for part in catalog.split([0.5, 0.5])] == [21, 20]
     sample = values(catalog.sample(0.5, where=[("id", ">", 20)]))
     assert {i for i in live if i <= 20} < set(sample) < set(live)
+
+
+def test_every_engine_gives_the_tables_rows(lake, target):
+    options = {"columns": COLUMNS, "batch_size": 7, "shuffle": True}
+    with target.running():
+        batches = list(Loader(lake.path(), **options, **target.arguments))
+    assert sorted(i for batch in batches for i in ids_of(batch)) == sorted(lake.oracle()["id"].to_pylist())
+
+
+def test_a_fit_counts_only_the_live_rows(lake):
+    columns = [Column("twice", scale="standard"), *(Column(name, vocab=Vocab()) for name in ("tags", "day"))]
+    ours, theirs = (Features.fit(files, columns) for files in (lake.open(), lake.oracle()))
+    for column in columns:
+        assert ours.stats(column.name) == theirs.stats(column.name)
+    assert ours.embedding_sizes == theirs.embedding_sizes
+    assert sum(len(batch["day"]) for batch in Loader(lake.open(), columns=ours)) == 41
 
 
 def test_a_deletion_changes_no_other_rows_number(kind, tmp_path):
