@@ -1,4 +1,4 @@
-# A Hugging Face `Dataset` as a source.
+# A Hugging Face `Dataset` as a source, and the other slow tests of conversion.
 SLOW_SUITES += test-datasets
 .PHONY: test-datasets
 
@@ -7,4 +7,4 @@ SLOW_SUITES += test-datasets
 	touch $@
 
 test-datasets: .venvs/datasets/.ready
-	$(BIN)/python -m pytest -m slow tests/sources/converting
+	$(BIN)/python -m pytest -m slow tests/sources/converting tests/cli/test_convert.py

@@ -216,3 +216,11 @@ def test_the_other_commands_take_the_flags(tmp_path, capsys):
         ]
     assert main(["inspect", saved, *flags]) == 1
     assert "gpu-loader index" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_bench_measures_text(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("gpu_loader.cli.bench.command._WARM_UP_ROWS", 2000)
+    path = put(tmp_path / "log.dat", "".join(f"{at}::{at}\n" for at in range(50)))
+    assert main(["bench", str(path), "--sep", "::", "--repeats", "1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["tables"][0]["rows"] == 50

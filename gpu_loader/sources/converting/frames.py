@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from gpu_loader.errors import ArgumentError, ColumnError
 from gpu_loader.sources.converting.converted import Converted
-from gpu_loader.sources.converting.memory_files import memory_file, path_of
+from gpu_loader.sources.converting.memory_files import MemoryFiles
 from gpu_loader.sources.converting.writing import as_stored, group_rows, row_groups, storable, write_parquet
 
 
@@ -40,26 +41,24 @@ def _is_from(library: str, item: Any, *classes: str) -> bool:
 
 
 def convert_frames(frames: Sequence[Any]) -> Converted:
-    files, digests = [], []
-    for frame in frames:
-        files.append(file := memory_file())
+    files, digests = MemoryFiles(len(frames)), []
+    for frame, path in zip(frames, files.paths, strict=True):
         try:
-            digests.append(_write(frame, path_of(file)))
-        except (pa.ArrowException, ValueError, OverflowError) as error:
+            digests.append(_write(frame, path))
+        except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
             raise ColumnError(
                 f"the frame cannot be turned into Arrow columns ({'; '.join(map(str, error.args))}); "
                 "give each column one type and a name of its own, or leave it out"
             ) from None
-    return Converted(tuple(map(path_of, files)), files, values="".join(digests))
+    return Converted(files.paths, files, values="".join(digests))
 
 
 def frames_from_bytes(contents: Sequence[bytes], values: str) -> Converted:
     """Frames that another process has converted."""
-    files = [memory_file() for _ in contents]
-    for file, data in zip(files, contents, strict=True):
-        file.write(data)
-        file.flush()
-    return Converted(tuple(map(path_of, files)), files, values=values)
+    files = MemoryFiles(len(contents))
+    for path, data in zip(files.paths, contents, strict=True):
+        Path(path).write_bytes(data)
+    return Converted(files.paths, files, values=values)
 
 
 def _write(frame: Any, path: str) -> str:
@@ -87,6 +86,12 @@ def _batches(frame: Any) -> tuple[pa.Schema, Iterable[pa.RecordBatch | pa.Table]
         if (first := next(tables, None)) is None:
             raise ArgumentError("the Dataset has no rows")
         return first.schema, (table for part in ([first], tables) for table in part)
+    if _is_from("pandas", frame, "DataFrame") and any(name is not None for name in frame.index.names):
+        # Left alone, pyarrow drops a named index whose values happen to be evenly spaced.
+        frame = pa.Table.from_pandas(frame, preserve_index=True)
+    if _is_from("polars", frame, "DataFrame"):
+        for name in (name for name, kind in frame.schema.items() if kind.is_object()):
+            raise ValueError(f"column {name} holds Python objects")  # Arrow would get their addresses.
     data = frame.to_arrow() if hasattr(type(frame), "to_arrow") else frame
     if not hasattr(data, "__arrow_c_stream__"):
         raise ArgumentError(f"the to_arrow() of a {type(frame).__name__} gives no table; pass a frame")

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+import weakref
+from contextlib import ExitStack
 from typing import IO
 
 
@@ -13,3 +15,12 @@ def memory_file() -> IO[bytes]:
 
 def path_of(file: IO[bytes]) -> str:
     return f"/dev/fd/{file.fileno()}"
+
+
+class MemoryFiles:
+    """Empty files, which last as long as this object does."""
+
+    def __init__(self, count: int) -> None:
+        held = ExitStack()
+        weakref.finalize(self, held.close)
+        self.paths = tuple(path_of(held.enter_context(memory_file())) for _ in range(count))

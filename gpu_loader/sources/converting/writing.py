@@ -61,8 +61,9 @@ def as_stored(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """`table` with the types of a `storable` schema."""
     columns = []
     for column, kind in zip(table.columns, schema.types, strict=True):
-        if pa.types.is_dictionary(column.type):  # Arrow cannot take values from a dictionary of views.
-            column = column.cast(pa.dictionary(column.type.index_type, kind))
+        if pa.types.is_dictionary(column.type):  # Arrow's cast cannot decode views, or pandas' intervals.
+            parts = [part.dictionary.cast(kind).take(part.indices) for part in column.chunks]
+            column = pa.chunked_array(parts, kind)
         columns.append(column if column.type == kind else column.cast(kind))
     return pa.Table.from_arrays(columns, schema=schema)
 

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gpu_loader import ArgumentError, Catalog, ColumnError, Loader, StateError, hash_id
+from gpu_loader.sources.converting.writing import group_rows
 from tests.jobs import python, run, venv
 
 VALUES = {"n": [3, 1, 2], "x": [0.5, 1.5, 2.5], "city": ["Rome", "Oslo", "Rome"], "tags": [[1], [], [2, 3]]}
@@ -42,8 +43,20 @@ def test_the_index_of_chosen_rows_is_no_column():
     assert {key: each.tolist() for key, each in next(iter(Loader(frame))).items()} == {"n": [7, 2, 3]}
 
 
-@pytest.mark.parametrize(("columns", "rows"), [(1, 2**17), (128, 2**16), (8200, 1024)])
+@pytest.mark.parametrize("users", [[0, 1, 2], [5, 3, 9]])
+def test_a_named_index_is_a_column_whatever_its_values(users):
+    frame = pd.DataFrame({"n": [1, 2, 3], "user": users}).set_index("user")
+    assert next(iter(Loader(frame)))["user"].tolist() == users
+
+
+def test_the_intervals_of_cut_give_their_edges():
+    batch = next(iter(Loader(pd.DataFrame({"age": pd.cut([30, 5], [0, 18, 99])}))))
+    assert (batch["age.left"].tolist(), batch["age.right"].tolist()) == ([18, 0], [99, 18])
+
+
+@pytest.mark.parametrize(("columns", "rows"), [(1, 2**17), (128, 2**16)])
 def test_row_groups_follow_from_the_number_of_columns(columns, rows):
+    assert group_rows(8200) == 1024
     zeros = pa.array(np.zeros(rows + 1, np.int8))
     table = pa.table({str(at): zeros for at in range(columns)})
     assert Catalog.scan(table).groups.rows.tolist() == [rows, 1]
@@ -57,6 +70,10 @@ def test_a_column_of_paths_is_still_paths(tmp_path):
 def test_refusals():
     with pytest.raises(ColumnError, match="column mixed"):
         Loader(pd.DataFrame({"mixed": [1, "a"]}))
+    with pytest.raises(ColumnError, match="column thing"):
+        Loader(pl.DataFrame({"thing": [object()]}))
+    with pytest.raises(ColumnError, match="column c_a"):
+        Loader(pd.get_dummies(pd.DataFrame({"c": ["a"]}), sparse=True))
     with pytest.raises(ArgumentError, match=r"collect\(\)"):
         Loader(FRAMES["polars"].lazy())
     with pytest.raises(ArgumentError, match="both frames and paths"):

@@ -129,8 +129,9 @@ def test_json_lines_over_all_the_files(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"a": 1}\n{"a": \n{"a": 3}\n', "line"),
-        ('{"a": 1}\n{"a": 2', "cannot be read"),
+        ('{"a": 1}\n{"a": \n{"a": 3}\n', "record 2,"),
+        ('{"a": {"0": 1, "1": 2}}', "orient='records'"),
+        ('{"a": 1}\n{"a": 2', "record 2, is not valid"),
         ('{"a": 1}\n5\n', "not a table"),
         ("{}\n", "with keys"),
         ("\n", "no keys"),

@@ -106,11 +106,18 @@ def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def json_structure(database: Any, source: SourceFile, reading: Reading) -> Structure:
-    sql = "SELECT json_group_structure(json) FROM read_json_objects(?, format = 'auto', compression = 'none')"
+    sql = """SELECT json_group_structure(json), count(*)
+        FROM read_json_objects(?, format = 'auto', compression = 'none')"""
     (batch,) = query(database, source, reading.encoding, sql)
     structure = json.loads(batch[0][0].as_py() or "{}")
     if not isinstance(structure, dict):
         raise FileError(f"{source.shown} is not a table; JSON Lines has one object with keys on each line")
+    members = [key for part in structure.values() for key in (part if isinstance(part, dict) else "-")]
+    if members and all(map(str.isdigit, members)) and batch[1][0].as_py() == 1:
+        raise FileError(
+            f"{source.shown} is one object that holds whole columns; write one object for each row, as "
+            "pandas does with to_json(orient='records', lines=True)"
+        )
     return structure
 
 

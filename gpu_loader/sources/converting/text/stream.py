@@ -140,6 +140,12 @@ def query(
 def refusal(shown: str, error: Exception) -> FileError:
     """DuckDB's complaint, without its advice, which is about options that skip rows."""
     text = re.split(r"\n+\s*(?:Possible|Try |The search|LINE )", re.sub(r"/dev/fd/\d+", shown, str(error)))[0]
+    if bad := re.search(r"Malformed JSON .* in (?:line|record/value) (\d+): (.*)", text):
+        record = max(1, int(bad[1]) - 1)  # DuckDB names the next one here, and passes over blank lines.
+        return FileError(
+            f"{shown}, record {record}, is not valid JSON ({bad[2].strip('. ')}); mend that line, or pass "
+            "the file's format="
+        )
     line = re.search(r"(?:CSV Error on Line:|in line) (\d+)", text)
     where = f"{shown}, line {line[1]}," if line else shown
     if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text):
