@@ -10,39 +10,33 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
+from torchrec import EmbeddingBagCollection
 from torchrec.distributed import DistributedModelParallel
 from torchrec.models.dlrm import DLRM, DLRMTrain
 from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
 from torchrec.optim.keyed import CombinedOptimizer, KeyedOptimizerWrapper
 from torchrec.optim.optimizers import in_backward_optimizer_filter
 
-from gpu_loader import Column, Keyed, Loader, Stack, init_distributed
-from gpu_loader.integrations.torchrec import to_batch
+from gpu_loader import Features, Keyed, Loader, Stack, Vocab, init_distributed
+from gpu_loader.integrations.torchrec import embedding_configs, to_batch
 
 CHECKPOINT = Path("checkpoint")
-BUCKETS, WIDTH = 2**14, 8
-KEYS = ("user", "item", "device", "history")
-FEATURES = {
-    "dense": Stack(["price", "dwell"], dtype=torch.float32, fill=0),
-    "sparse": Keyed([Column(key, buckets=BUCKETS, fill=0) for key in KEYS]),
+WIDTH = 8
+COLUMNS = {
+    "dense": Stack(["price", "dwell"], fill=0, log1p=True, scale="standard"),
+    "sparse": Keyed(["user", "item", "device", "history"], vocab=Vocab()),
+    "label": "label",
 }
 
-
-def log_dense(batch):
-    batch["dense"].log1p_()
-    return batch
-
-
 world = init_distributed()
+features = Features.fit(f"{sys.argv[1]}/train", COLUMNS, group=dist.group.WORLD)
 # Sharded tables exchange embeddings on every step, and want batches of one size on all ranks.
-options = {"columns": FEATURES, "label": "label", "batch_size": 256, "transform": log_dense}
+options = {"columns": features, "label": "label", "batch_size": 256}
 train = Loader(f"{sys.argv[1]}/train", shuffle=True, drop_last=True, **options)
 valid = Loader(f"{sys.argv[1]}/valid", pad_last=True, **options)
 
 torch.manual_seed(0)
-tables = [EmbeddingBagConfig(BUCKETS, WIDTH, name=key, feature_names=[key]) for key in KEYS]
-bags = EmbeddingBagCollection(tables, device=torch.device("meta"))
+bags = EmbeddingBagCollection(embedding_configs(features, WIDTH), device=torch.device("meta"))
 apply_optimizer_in_backward(torch.optim.Adagrad, bags.parameters(), {"lr": 0.05, "eps": 1e-8})
 dlrm = DLRM(bags, 2, [16, WIDTH], [32, 1], dense_device=train.device)
 model = DistributedModelParallel(DLRMTrain(dlrm), device=train.device)
@@ -67,9 +61,9 @@ for epoch in range(train.epoch, 2):
 
     total = torch.zeros((), device=valid.device)
     with torch.no_grad():
-        for features, label in valid:
-            real = ~features.pop("__padding")
-            _, (_, logits, _) = model(to_batch((features, label), valid))
+        for inputs, label in valid:
+            real = ~inputs.pop("__padding")
+            _, (_, logits, _) = model(to_batch((inputs, label), valid))
             total += torch.nn.functional.binary_cross_entropy_with_logits(
                 logits[real], label[real].float(), reduction="sum"
             )

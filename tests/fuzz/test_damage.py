@@ -2,9 +2,12 @@
 
 from collections import Counter
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from tests.fuzz.cases import CASES
+from gpu_loader import FileError
+from tests.fuzz.cases import CASES, compare
 from tests.jobs import ROOT, python, run
 
 
@@ -31,3 +34,13 @@ def test_with_bounds_checks(parser):
 def test_the_bounds_checks_find_a_stray_write():
     job = run(python("-m", "tests.fuzz.run", "stray", 1), cwd=ROOT, check=False)
     assert (job.returncode != 0, "out of bounds" in job.stdout) == (True, True)
+
+
+def test_a_page_of_text_deltas_that_claims_no_values(tmp_path):
+    """Found by the fuzzer: the decoder read at address 0."""
+    path, encoding = tmp_path / "damaged.parquet", {"text": "DELTA_LENGTH_BYTE_ARRAY"}
+    options = {"compression": "none", "use_dictionary": False, "column_encoding": encoding}
+    pq.write_table(pa.table({"text": ["a", "bb", "ccc"]}), path, **options)
+    before, header, after = path.read_bytes().partition(b"\x80\x01\x04\x03")
+    path.write_bytes(before + header[:-1] + b"\x00" + after)
+    assert isinstance(compare(path), FileError)

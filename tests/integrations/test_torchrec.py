@@ -1,16 +1,18 @@
 """The slow tests need the real TorchRec: `make test-torchrec`."""
 
+import json
 import re
 
+import pyarrow.parquet as pq
 import pytest
 import torch
 
-from gpu_loader import ArgumentError, Column, ColumnError, Keyed, Loader, Stack
+from gpu_loader import ArgumentError, Column, ColumnError, Features, Keyed, Loader, Stack, Vocab
 from gpu_loader.cli.demo.clicks import write_clicks
-from gpu_loader.integrations.torchrec import to_batch, to_keyed_jagged
+from gpu_loader.integrations.torchrec import embedding_configs, to_batch, to_keyed_jagged
 from tests.columns.helpers import write
 from tests.integrations.examples.stopping import stop_and_resume
-from tests.jobs import ROOT, python, run, torchrun
+from tests.jobs import ROOT, mpirun, python, run, torchrun
 
 COLUMNS = {"dense": Stack(["price"]), "sparse": Keyed(["user", "history"])}
 
@@ -53,6 +55,41 @@ def test_what_cannot_be_a_batch(folder, arguments, error, message):
     loader = Loader(folder, **{"columns": COLUMNS, "label": "label", **arguments})
     with pytest.raises(error, match=message):
         to_batch(loader.peek(), loader)
+
+
+def test_a_column_of_unbounded_ids_has_no_table(folder):
+    features = Features.fit(folder, {"sparse": Keyed([Column("user", vocab=Vocab()), "history"])})
+    with pytest.raises(ColumnError, match="'history' has no known number of ids"):
+        embedding_configs(features, 4)
+
+
+@pytest.mark.slow
+def test_the_tables_follow_from_the_features(folder):
+    from torchrec import EmbeddingBagCollection
+
+    ids = Vocab(name="any.id")
+    keyed = Keyed([Column("user", vocab=ids), Column("history", vocab=ids), Column("price", bins=[2.0])])
+    features = Features.fit(folder, {"sparse": keyed, "other": Column("label", buckets=5)})
+    tables = embedding_configs(features, 4)
+    assert [(each.name, each.num_embeddings, each.feature_names) for each in tables] == [
+        ("any_id", 9, ["user", "history"]),
+        ("price", 4, ["price"]),
+    ]
+    loader = Loader(folder, columns=features, device="cpu")
+    assert EmbeddingBagCollection(tables)(to_keyed_jagged(loader.peek(), loader)).values().shape == (3, 12)
+
+
+@pytest.mark.slow
+def test_criteo_trains_under_mpirun_and_is_served_without_torch(tmp_path, real_data):
+    criteo, saved = real_data / "criteo", tmp_path / "criteo.features"
+    output = run(mpirun(2, ROOT / "examples/torchrec_criteo.py", criteo, saved)).stdout
+    first, _, last = map(float, re.findall(r"2 ranks, training loss (\d\.\d+)", output))
+    assert last < first - 0.05
+    (tmp_path / "torch.py").write_text("raise ImportError('serving has no torch')")
+    row = json.dumps(pq.read_table(criteo).to_pylist()[0])
+    served = run(python(ROOT / "examples/encode_request.py", saved, row), env={"PYTHONPATH": tmp_path}).stdout
+    trained = Loader(criteo, columns=Features.load(saved), batch_size=1).peek()
+    assert json.loads(served) == {name: each.tolist() for name, each in trained.items() if name != "label"}
 
 
 @pytest.mark.slow

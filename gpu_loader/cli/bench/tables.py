@@ -77,7 +77,7 @@ def click_rows(random: np.random.Generator, kind: str, first: int, rows: int) ->
         columns[name] = pa.array(np.log1p(counts).astype(np.float32), mask=nulls(name))
     for name, cardinality in zip(SPARSE, CARDINALITIES, strict=True):
         ids = _log_uniform(random, cardinality, rows)
-        columns[name] = pa.array(_hex_digits(ids) if kind == "raw" else ids, mask=nulls(name))
+        columns[name] = pa.array(hex_digits(ids) if kind == "raw" else ids, mask=nulls(name))
         if kind == "raw":
             columns[name] = columns[name].cast(pa.string())
     if kind == "jagged":
@@ -92,7 +92,7 @@ def _log_uniform(random: np.random.Generator, below: int, count: int) -> NDArray
     return (draws - 1).astype(np.int32)
 
 
-def _hex_digits(ids: NDArray[np.int32]) -> object:
+def hex_digits(ids: NDArray[np.int32]) -> object:
     scattered = ids.astype(np.uint32) * np.uint32(0x9E3779B1)
     digits = (scattered[:, None] >> np.arange(28, -1, -4, dtype=np.uint32)) & 15
     return np.frombuffer(b"0123456789abcdef", np.uint8).take(digits).view(np.dtype("S8")).ravel()
