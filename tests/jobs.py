@@ -24,9 +24,9 @@ def python(*arguments, bin=BIN):
     return [bin / "python", *arguments]
 
 
-def mpirun(ranks, *arguments, bin=BIN):
+def mpirun(ranks, *arguments, bin=BIN, launcher=BIN / "mpirun"):
     options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    return [BIN / "mpirun", *options, "-np", ranks, *python(*arguments, bin=bin)]
+    return [launcher, *options, "-np", ranks, *python(*arguments, bin=bin)]
 
 
 def torchrun(ranks, *arguments, options=(), bin=BIN):

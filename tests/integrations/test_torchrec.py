@@ -82,7 +82,8 @@ def test_the_tables_follow_from_the_features(folder):
 @pytest.mark.slow
 def test_criteo_trains_under_mpirun_and_is_served_without_torch(tmp_path, real_data):
     criteo, saved = real_data / "criteo", tmp_path / "criteo.features"
-    output = run(mpirun(2, ROOT / "examples/torchrec_criteo.py", criteo, saved)).stdout
+    job = mpirun(2, ROOT / "examples/torchrec_criteo.py", criteo, saved, launcher=ROOT / ".venv/bin/mpirun")
+    output = run(job).stdout
     first, _, last = map(float, re.findall(r"2 ranks, training loss (\d\.\d+)", output))
     assert last < first - 0.05
     (tmp_path / "torch.py").write_text("raise ImportError('serving has no torch')")
