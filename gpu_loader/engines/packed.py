@@ -6,7 +6,8 @@ the window's start, and the buffer seen as an array of values or of codes, a row
     values[table + row]                   where `code_size` is 0,
     values[table + codes[first + row]]    where it is 1 or 2 bytes.
 
-A null has a table entry of its own, so the device needs none of the rules for values.
+Codes are uint8 or int16, since torch has few kernels for uint16: in a large dictionary, `table` points to the
+middle. A null has a table entry of its own, so the device needs none of the rules for values.
 """
 
 from typing import NamedTuple

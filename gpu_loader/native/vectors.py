@@ -26,6 +26,11 @@ def _store(builder: Any, address: Any, value: Any, align: int = 1) -> Any:
     return builder.store(value, intrinsics.pointer(builder, address, value.type), align=align)
 
 
+def _store_past_cache(builder: Any, address: Any, value: Any) -> None:
+    store = _store(builder, address, value, align=64)
+    store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+
 def _repeated(builder: Any, value: Any, count: int) -> Any:
     one = builder.insert_element(ir.VectorType(value.type, count)(ir.Undefined), value, I32(0))
     return builder.shuffle_vector(one, one, _lanes([0] * count))
@@ -70,6 +75,12 @@ def copy_16(builder: Any, target: Any, source: Any) -> None:
 @intrinsic
 def copy_64(builder: Any, target: Any, source: Any) -> None:
     _store(builder, target, _load(builder, source, I8, 64))
+
+
+@intrinsic
+def stream_64(builder: Any, target: Any, source: Any) -> None:
+    """As `copy_64`, past the cache. `target` must be a multiple of 64."""
+    _store_past_cache(builder, target, _load(builder, source, I64, 8))
 
 
 @intrinsic
@@ -131,8 +142,7 @@ def gather_run(
         )
     with builder.if_else(builder.icmp_signed("!=", past_cache, I64(0))) as (streamed, cached):
         with streamed:
-            store = _store(builder, out, run, align=64)
-            store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+            _store_past_cache(builder, out, run)
         with cached:
             _store(builder, out, run)
 

@@ -126,7 +126,7 @@ def concat(blocks: Sequence[Block]) -> Block:
 
 def join_parts(parts: list[Any]) -> Any:
     if isinstance(parts[0], Tensor):
-        return torch.cat(parts)
+        return torch.cat(parts) if len(parts) > 1 else parts[0].clone()
     if not isinstance(parts[0], Ragged):
         return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
     # By way of the lengths, which takes the same few kernels however many parts there are.

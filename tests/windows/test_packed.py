@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from gpu_loader import Column, DataError, Keyed, Loader, LoaderError, Stack, Vocab
+from gpu_loader import Column, DataError, Features, Keyed, Loader, LoaderError, Stack, Vocab
 from gpu_loader.cli.bench.tables import click_rows
 from gpu_loader.engines.arrow.packing import Packer
 from gpu_loader.windows.gpu import unpacking
@@ -107,7 +107,7 @@ def test_any_pages_and_any_share_of_them(device, tmp_path, seed):
 
 
 @pytest.mark.parametrize(
-    ("distinct", "sizes"), [(255, {1}), (256, {2}), (40_000, {2}), (65_535, {2}), (65_536, {0, 2})]
+    ("distinct", "sizes"), [(255, {1}), (256, {2}), (32_767, {2}), (32_768, {2}), (65_535, {2}), (65_536, {0})]
 )
 def test_the_last_code_and_the_null_after_it(device, packed, tmp_path, distinct, sizes):
     values = np.arange(3 * distinct + 9) % distinct - 7
@@ -117,7 +117,7 @@ def test_the_last_code_and_the_null_after_it(device, packed, tmp_path, distinct,
     batches = assert_same_bits(device, tmp_path, columns=Column("x", fill=-9, mask=True))
     assert column(batches, "x") == np.where(missing, -9, values).tolist()
     assert column(batches, "x__valid") == (~missing).tolist()
-    assert code_sizes(packed)["x"] <= sizes
+    assert code_sizes(packed)["x"] == sizes
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -169,6 +169,18 @@ def test_column_options_run_on_the_dictionary(device, packed, clicks, shuffle):
     assert_same_bits(device, clicks, columns=OPTIONS, shuffle=shuffle)
     sizes = code_sizes(packed)
     assert [name for name in OPTIONS if 0 in sizes.get(name, ())] == ["brain", "half"]  # As narrow as codes.
+
+
+def test_fitted_options_run_on_the_dictionary(device, packed, clicks):
+    columns = {
+        "vocab": Column("word", vocab=Vocab(min_count=12, unknown=3)),
+        "classes": Column("count", classes=True, fill=0),
+        "bins": Column("price", bins=7),
+        "minmax": Column("price", scale="minmax"),
+        "standard": Stack(["count", "price"], fill="mean", clip=(0, None), log1p=True, scale="standard"),
+    }
+    assert_same_bits(device, clicks, columns=Features.fit(clicks, columns), shuffle=True)
+    assert set().union(*code_sizes(packed).values()) == {1, 2}
 
 
 def test_a_class_that_was_not_listed_is_named(device, clicks):

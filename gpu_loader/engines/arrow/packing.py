@@ -16,6 +16,7 @@ from gpu_loader.engines.protocol import Allocate
 from gpu_loader.native.arrays import Mask
 from gpu_loader.native.intrinsics import atomic_add, atomic_load, copy, i64, u8, u16
 from gpu_loader.native.kernels import Struct, address_of, inlined, kernel
+from gpu_loader.native.vectors import stream_64
 from gpu_loader.parquet.pages import DECLINED
 from gpu_loader.plan.dealing import STRIPE, Deal, Hand
 from gpu_loader.plan.windows import Window
@@ -23,6 +24,7 @@ from gpu_loader.plan.windows import Window
 _ALIGNMENT = 8
 # A dictionary travels only if the piece has this many rows for each entry, which also bounds its room.
 _ROWS_PER_ENTRY = 3
+_INT16_CODES = 2**15
 
 
 class Packing(Struct):
@@ -64,8 +66,9 @@ def pack_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, scr
         if 0 < code_size < size and entries * _ROWS_PER_ENTRY <= hand.rows:
             if table < 0:
                 table = _append(packing, cursor.dictionary.at, entries * size) // size
-            first = _append_codes(packing, scratch.short_codes, rows, code_size)
-            segment.code_size, segment.first, segment.table_start = code_size, first - row, table
+            bias = _INT16_CODES * (entries > _INT16_CODES)
+            first = _append_codes(packing, scratch, rows, code_size, bias)
+            segment.code_size, segment.first, segment.table_start = code_size, first - row, table + bias
         else:
             if scratch.as_codes:
                 look_up(scratch.values, cursor.dictionary.at, scratch.short_codes, rows, 2, size)
@@ -76,28 +79,29 @@ def pack_scalars(window: WindowJob, piece: int, column: int, cursor: Cursor, scr
     return outcome_of(source, nulls)
 
 
-@inlined
-def _claim(packing: Packing, length: int) -> int:
-    return atomic_add(packing.address, (length + _ALIGNMENT - 1) & -_ALIGNMENT)
-
-
-@inlined
+@kernel
 def _append(packing: Packing, source: int, length: int) -> int:
-    at = _claim(packing, length)
-    copy(packing.buffer + at, source, length)
+    """Gives where it starts. The host will not read it again, so whole lines go past the cache."""
+    at = atomic_add(packing.address, (length + _ALIGNMENT - 1) & -_ALIGNMENT)
+    out = packing.buffer + at
+    head = min(length, -out & 63)
+    tail = head + (length - head & -64)
+    copy(out, source, head)
+    for offset in range(head, tail, 64):
+        stream_64(out + offset, source + offset)
+    copy(out + tail, source + tail, length - tail)
     return at
 
 
 @inlined
-def _append_codes(packing: Packing, codes: int, count: int, code_size: int) -> int:
+def _append_codes(packing: Packing, scratch: Scratch, count: int, code_size: int, bias: int) -> int:
     """Gives where they start, counted in codes."""
-    if code_size == 2:
-        return _append(packing, codes, 2 * count) // 2
-    at = _claim(packing, count)
-    out = u8(packing.buffer + at)
-    for index in range(count):
-        out[index] = u16(codes)[index]
-    return at
+    codes, narrow = scratch.short_codes, scratch.values
+    for index in range(count if bias else 0):
+        u16(codes)[index] -= bias
+    for index in range(count if code_size == 1 else 0):
+        u8(narrow)[index] = u16(codes)[index]
+    return _append(packing, narrow if code_size == 1 else codes, count * code_size) // code_size
 
 
 class Packer:

@@ -65,15 +65,10 @@ class _Unpacker:
             for size in filter(None, coded.code_sizes):
                 here = code_sizes == size
                 # The other segments read code 0 of the buffer, since their places may lie outside it.
-                steps = torch.where(here, self._codes(places * here, size), steps)
+                steps = torch.where(here, self._taken(places * here, size), steps)
         elif size := coded.code_sizes[0]:
-            steps = self._codes(for_each_value(FIRST).add_(rows), size)
+            steps = self._taken(for_each_value(FIRST).add_(rows), size)
         return for_each_value(TABLE).add_(steps)
-
-    def _codes(self, places: Tensor, size: int) -> Tensor:
-        codes = self._taken(places, size)
-        # torch has few kernels for uint16.
-        return codes if size == 1 else codes.to(places.dtype).bitwise_and_(0xFFFF)
 
     def _taken(self, places: Tensor, size: int) -> Tensor:
         return self._buffer.view(_WORDS[size]).index_select(0, places.view(-1)).view(places.shape)
