@@ -76,6 +76,8 @@ class TableDataSet(DataSet):
 
     @cached_property
     def selected_leaves(self) -> dict[str, Leaf]:
+        if self.snapshot.selected.equals(self.snapshot.schema):
+            return self.leaves
         selected = flattened(self.snapshot.selected, self.store.show(self.listing.root))
         return {name: leaf for name, leaf in self.leaves.items() if name in selected.types}
 

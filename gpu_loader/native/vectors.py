@@ -148,6 +148,18 @@ def gather_run(
 
 
 @intrinsic
+def pick_8(builder: Any, out: Any, values: Any, lanes: Any, size: Any) -> None:
+    """`out[:8] = values[lanes]`, by the bytes of that word, each below 8. `size` must be a constant."""
+    kind = ir.IntType(8 * size.constant)
+    loaded, picked = _load(builder, values, kind, 8), ir.VectorType(kind, 8)(ir.Undefined)
+    order = builder.zext(builder.bitcast(lanes, ir.VectorType(I8, 8)), loaded.type)
+    for lane in map(I32, range(8)):  # LLVM makes one shuffle of these where the processor has it.
+        value = builder.extract_element(loaded, builder.extract_element(order, lane))
+        picked = builder.insert_element(picked, value, lane)
+    _store(builder, out, picked)
+
+
+@intrinsic
 def transpose_tile(builder: Any, out: Any, stride: Any, source: Any, size: Any) -> None:
     """8 by 8 values, from lines of 16 into lines that are `stride` bytes apart."""
     kind = ir.IntType(8 * size.constant)

@@ -1,12 +1,18 @@
 """Kernels over a mask, which has a byte for each stored row: 1 to keep it, or 0."""
 
-from gpu_loader.native.intrinsics import count_bits, lowest_bit, u8
+from gpu_loader.native.intrinsics import constant_table, count_bits, u8
 from gpu_loader.native.kernels import for_each_size, inlined
-from gpu_loader.native.memory import copy_past, load, store
-from gpu_loader.native.vectors import zero_bytes
+from gpu_loader.native.memory import load, store
+from gpu_loader.native.vectors import pick_8, zero_bytes
 
-# Among 64 rows. With more gaps than this, moving single values is faster than moving the runs between them.
-_FEW_GAPS = 12
+
+def _lanes_left(gaps: int) -> tuple[int, int]:
+    """A byte for each of eight lanes whose bit is not set, as two uint32."""
+    word = int.from_bytes(bytes(lane for lane in range(8) if not gaps >> lane & 1), "little")
+    return word % 2**32, word >> 32
+
+
+_kept_lanes = constant_table([half for gaps in range(256) for half in _lanes_left(gaps)])
 
 
 @inlined
@@ -23,19 +29,15 @@ def rows_holding(mask: int, most: int, wanted: int) -> int:
 @for_each_size
 def keep(out: int, values: int, mask: int, count: int, size: int) -> int:
     """Copy the values that are kept, and give their number. Reads and writes into the slack."""
-    kept = 0
-    for first in range(0, count, 64):
-        gaps = zero_bytes(mask + first) if first + 64 <= count else -1
-        if count_bits(gaps) > _FEW_GAPS:
-            for index in range(first, min(first + 64, count)):
-                store(out, kept, load(values, index, size), size)
-                kept += u8(mask)[index]
-            continue
-        start = first
-        while gaps:
-            stop, gaps = first + lowest_bit(gaps), gaps & gaps - 1
-            copy_past(out + kept * size, values + start * size, (stop - start) * size)
-            kept, start = kept + stop - start, stop + 1
-        copy_past(out + kept * size, values + start * size, (first + 64 - start) * size)
-        kept += first + 64 - start
+    kept, whole = 0, count & -64
+    for first in range(0, whole, 64):
+        gaps = zero_bytes(mask + first)
+        for eighth in range(8):
+            own = gaps >> 8 * eighth & 255
+            lanes = _kept_lanes(2 * own) | _kept_lanes(2 * own + 1) << 32
+            pick_8(out + kept * size, values + (first + 8 * eighth) * size, lanes, size)
+            kept += 8 - count_bits(own)
+    for index in range(whole, count):
+        store(out, kept, load(values, index, size), size)
+        kept += u8(mask)[index]
     return kept

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
@@ -76,7 +77,8 @@ class IcebergLake(Lake):
             if schema.find_field(field_id).initial_default is not None:
                 kept_outside[schema.find_column_name(field_id)] = list(range(len(tasks)))
         deleted = deleted_rows(self.store, self.root, tasks)
-        snapshot = Snapshot(version, arrow_schema, self._arrow_schema(selected), pa.table(keys), deleted, {})
+        chosen = arrow_schema if selected == schema else self._arrow_schema(selected)
+        snapshot = Snapshot(version, arrow_schema, chosen, pa.table(keys), deleted, {})
         return LiveFiles(listing, snapshot, self._row_filter(schema), kept_outside)
 
     def _tasks(self) -> list[Any]:
@@ -133,8 +135,6 @@ class IcebergLake(Lake):
 
 
 def _type(kind: Any, stored_as: Mapping[int, Sequence[str]]) -> pa.DataType:
-    from pyiceberg.io.pyarrow import schema_to_pyarrow
-
     if kind.is_struct:
         return pa.struct(
             table_field(
@@ -149,6 +149,13 @@ def _type(kind: Any, stored_as: Mapping[int, Sequence[str]]) -> pa.DataType:
         return pa.map_(_type(kind.key_type, stored_as), _type(kind.value_type, stored_as))
     if hasattr(kind, "element_type"):
         return pa.list_(_type(kind.element_type, stored_as))
+    return _primitive(kind)
+
+
+@cache
+def _primitive(kind: Any) -> pa.DataType:
+    from pyiceberg.io.pyarrow import schema_to_pyarrow
+
     return plain_type(schema_to_pyarrow(kind))
 
 
