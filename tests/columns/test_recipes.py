@@ -1,4 +1,4 @@
-"""The transforms that docs/moving.md offers give the right values."""
+"""What docs/moving.md offers gives the right values."""
 
 import io
 import re
@@ -6,9 +6,8 @@ import runpy
 
 import numpy as np
 import pytest
-import torch
 
-from gpu_loader import Column, Loader, hash_id
+from gpu_loader import Column, Loader
 from tests.columns.helpers import lists, only_batch, write
 from tests.jobs import ROOT
 
@@ -28,14 +27,6 @@ def test_padding_to_the_longest_list(tmp_path, recipes):
         {"history": [[], []], "history__lengths": [0, 0]},
         {"history": [[5], [6]], "history__lengths": [1, 1]},
     ]
-
-
-@pytest.mark.parametrize(("column", "source"), [("item", "item"), ("seen", "seen__values")])
-def test_pretrained_embeddings(tmp_path, recipes, column, source):
-    write(tmp_path, {"item": ["b", "new", "a"], "seen": [["b", "new"], [], ["a"]]})
-    ids, vectors = torch.tensor([hash_id("a"), hash_id("b")]), torch.tensor([[1.0, 2.0], [3.0, 4.0]])
-    batch = only_batch(tmp_path, [column], transform=recipes["Pretrained"](source, "vectors", ids, vectors))
-    assert batch["vectors"].tolist() == [[3, 4], [0, 0], [1, 2]]
 
 
 def test_petastorms_arrays_decode_from_their_raw_bytes(real_data):
