@@ -89,17 +89,17 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
 
     @property
     def batch_size(self) -> int:
-        """Rows per rank per step."""
+        """The number of rows that this rank gets in one step."""
         return self._batch_size
 
     @property
     def world(self) -> World:
-        """This rank's place. Only a running pass fixes it, since frameworks set it late."""
+        """The rank and the number of ranks. They are looked up anew until a loop starts."""
         return self._fixed[0] if self._fixed else self._find_world()
 
     @property
     def device(self) -> torch.device:
-        """Where batches arrive."""
+        """The device on which the batches arrive."""
         return self._fixed[1] if self._fixed else self._find_device(self.world)
 
     @property
@@ -109,18 +109,18 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
 
     @property
     def step(self) -> int:
-        """Batches handed out in this epoch. Inside `transform`, that is the batch's own number."""
+        """How many batches this epoch has given. Inside `transform`, that is the batch's own number."""
         return self._progress.position.steps
 
     @property
     def steps_left(self) -> int:
-        """Steps in the rest of this epoch."""
+        """The number of steps in the rest of this epoch."""
         if self._fixed and (left := self._progress.steps_left) is not None:
             return left
         return self._plan.assign(self._progress.position, self._pace()).steps_left
 
     def __len__(self) -> int:
-        """Steps in a whole epoch, the same on every rank."""
+        """The number of steps in a whole epoch, which is the same on every rank."""
         return self._plan.whole_epoch(self._pace()).steps
 
     def __repr__(self) -> str:
@@ -135,17 +135,17 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
         return f"<{type(self).__name__}: {self._contents()}, {facts}>"
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. A position that was loaded in this epoch is kept."""
+        """Choose the epoch of the next loop. If a loaded state is in that epoch, its position is kept."""
         if self._progress.set_epoch(whole_number("epoch", epoch, 0)):
             self._end_pass()
 
     @property
     def sampler(self) -> "_Sampler":
-        """For loops and frameworks that call `loader.sampler.set_epoch(n)`."""
+        """This exists for loops and frameworks that call `loader.sampler.set_epoch(n)`."""
         return _Sampler(self.set_epoch)
 
     def peek(self) -> Any:
-        """The batch that a new pass would give first. The position stays where it is."""
+        """Return the batch that a new loop would give first, without moving on."""
         start, pace = self._progress.next_start(), self._pace()
         plan = self._plan.going_on(start, pace)
         remaining = next(
@@ -161,7 +161,7 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
         return self.repeat(1)
 
     def repeat(self, epochs: int | None = None) -> Iterator[Any]:
-        """Batches of this many epochs, counting the current one, or without end. Prefetches across them."""
+        """Iterate over this many epochs, counting the current one. By default it never ends."""
         batches = self._checked_pass(epochs, self._delivery.deliver)
         return watch_pass(batches, self, resumed=self._progress.loaded)
 
@@ -227,7 +227,7 @@ class Epochs(IterableDataset[Any], Generic[_Plan]):
         self._progress.move_to(position, loaded=True)
 
     def close(self) -> None:
-        """Stop the running pass, and free the memory that is kept between passes. The position is kept."""
+        """Stop a running loop, and free the memory that is kept between epochs. The position is kept."""
         self._end_pass()
         self._source.release()
 
@@ -276,8 +276,8 @@ def ending_of(loader: Epochs[Any]) -> Ending:
 
 
 _SUPERSEDED = (
-    "this iterator was ended by close(), set_epoch(), load_state_dict() or a newer pass over the same "
-    "loader; call iter() again, or make a second Loader to read two passes at once"
+    "this iterator was ended by close(), set_epoch(), load_state_dict() or a newer loop over the same "
+    "loader; call iter() again, or make a second Loader to run two loops at once"
 )
 _FORKED = (
     "this iterator was started before the process forked, and its threads stayed with the parent; call "

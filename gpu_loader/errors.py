@@ -26,7 +26,7 @@ class FileError(LoaderError):
 
 
 class ColumnError(LoaderError):
-    """A column is unknown, differs between files, or does not suit its spec."""
+    """A column is unknown, differs between files, or does not suit its options."""
 
 
 class DataError(LoaderError):

@@ -31,29 +31,33 @@ from gpu_loader.world.devices import resolve_device
 
 
 class Loader(Epochs[Plan]):
-    """Batches of torch tensors from Parquet files. Give every rank all the files.
+    """Iterate over a table in batches of torch tensors. Give every rank all the files.
 
     Args:
-        files: A path, directory, glob or URI, a list of them, or a `Catalog`.
+        files: A path, directory, glob or URI, or a list of them. It may also be a data frame, a Delta or
+            Iceberg table, or a `Catalog`.
         global_rank: This process's rank. The default comes from the launcher.
-        global_size: The number of ranks.
-        batch_size: Rows per rank per step.
-        columns: Names and specs, `{output name: spec}`, or fitted `Features`. The default is every column.
-        label: With a name, batches are `(features, tensor)`; with a list, `(features, dict)`.
-        shuffle: Shuffle the row groups, and the rows inside each window, anew each epoch.
-        seed: The same on every rank.
-        shuffle_buffer: Rows per window. The default is worked out from the footers.
-        drop_last: Leave out the rows that do not fill a step on every rank.
+        global_size: The number of ranks. Give it together with `global_rank`.
+        batch_size: The number of rows that each rank gets in one step.
+        columns: What to load: a list of names and `Column` objects, a dict that names each output, or
+            fitted `Features`. The default is every column.
+        label: With a name, each batch is `(dict, tensor)`. With a list of names, it is `(dict, dict)`.
+        shuffle: Give the rows in a new random order in each epoch.
+        seed: The seed of the shuffle. It must be the same on every rank.
+        shuffle_buffer: How many rows a rank shuffles at a time. More rows mix better and need more memory.
+        drop_last: Leave out the last rows if they do not fill a batch on every rank.
         pad_last: Fill up the last batch, and mark the filler rows in `__padding`.
-        lanes: Fix it to get the same global batches on any number of ranks that divides it.
-        group: The data-parallel ranks: a ProcessGroup, a DeviceMesh, an mpi4py Comm or an mpu.
-        device: The default is this rank's GPU, or else the CPU.
-        engine: "cudf" decodes on the GPU, and "arrow" on the CPU.
-        filters: A pyarrow expression, or pyarrow's list-of-tuples form.
+        lanes: Set this to get the same global batches on any number of ranks that divides it.
+        group: With model parallelism, the data-parallel ranks: a ProcessGroup, a DeviceMesh, an mpi4py
+            communicator or an mpu.
+        device: Where the batches arrive. The default is this rank's GPU, or else the CPU.
+        engine: "cudf" decodes on the GPU, "arrow" decodes on the CPU, and "auto" chooses.
+        filters: Keep only the rows that pass this pyarrow expression, or pyarrow's list of tuples.
         row_index: Add `__row`, each row's position in the unfiltered data set.
-        transform: From dict to dict, run in the caller's thread before the label is split off.
-        filesystem: A pyarrow or fsspec file system.
-        threads: The default is this rank's share of the cores that it may run on.
+        transform: A function from a batch's dict to a dict. It runs in your thread, before the label is
+            split off.
+        filesystem: A pyarrow or fsspec file system that holds `files`.
+        threads: How many threads decode. By default the ranks of a machine divide its cores.
         resident_bytes: Keep up to this many bytes of decoded rows on the device, for later epochs.
     """
 
@@ -134,16 +138,17 @@ class Loader(Epochs[Plan]):
 
     @property
     def catalog(self) -> Catalog:
+        """The files and rows that this loader reads."""
         return self._source.catalog
 
     @property
     def num_rows(self) -> int:
-        """Rows in an epoch, over all ranks."""
+        """The number of rows in an epoch, over all the ranks."""
         return self._plan.num_rows
 
     @property
     def shuffle_buffer(self) -> int:
-        """Rows per window: as given, as worked out, or as a loaded state had it."""
+        """How many rows are shuffled at a time. A loaded state replaces the default."""
         return self._plan.buffer
 
     @property
@@ -161,14 +166,14 @@ class Loader(Epochs[Plan]):
         return f"{self.num_rows} rows in {len(self.catalog.files)} files"
 
     def state_dict(self, unconsumed: int = 0) -> State:
-        """The position, as plain JSON that is the same on every rank.
+        """Return the position as a dict of plain values, which is the same on every rank.
 
         `unconsumed` is how many of the batches handed out have not been trained on yet.
         """
         return write_state(self._identity(), self._plan, self._position(unconsumed))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Start the next pass where the state was taken, on any number of ranks and any batch size."""
+        """Start the next loop where the state was saved, on any number of ranks and with any batch size."""
         self._resume(*read_state(state, self._identity(), self._plan))
 
     def _identity(self) -> DataIdentity:

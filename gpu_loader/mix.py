@@ -26,13 +26,13 @@ from gpu_loader.world.collective import verify_same
 
 
 class Mix(Epochs[MixPlan]):
-    """Several loaders as one. It is iterated, checkpointed and resumed as a `Loader` is.
+    """Fill each batch from several loaders. You iterate, checkpoint and resume it as you do a `Loader`.
 
     Args:
-        loaders: With the same outputs, `label`, `transform`, end rule, ranks and device. Each keeps its own
-            files, filters and shuffle.
-        weights: Each loader's share of the rows, in any unit.
-        batch_size: Rows per rank per step, from all the loaders together. The default is theirs.
+        loaders: They must have the same outputs, `label`, `transform`, `drop_last`, `pad_last`, ranks and
+            device. Each keeps its own files, filters and shuffle.
+        weights: The proportion of the rows that comes from each loader. They need not add up to 1.
+        batch_size: The number of rows that each rank gets in one step. The default is that of the loaders.
         until: An epoch lasts as long as the "first" loader takes to run out, or until "all" have. Every
             loader goes on from where it stood, into its own next epoch when it runs out.
     """
@@ -63,7 +63,7 @@ class Mix(Epochs[MixPlan]):
 
     @property
     def num_rows(self) -> int:
-        """Rows in an epoch, over all ranks."""
+        """The number of rows in an epoch, over all the ranks."""
         return sum(self._plan.quotas)
 
     @property
@@ -88,7 +88,7 @@ class Mix(Epochs[MixPlan]):
         return write_mix_state(data, self._plan, self._position(unconsumed))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Start the next pass where the state was taken, on any number of ranks and any batch size."""
+        """Start the next loop where the state was saved, on any number of ranks and with any batch size."""
         self._resume(*read_mix_state(state, [part.identity for part in self._parts], self._plan))
 
     def verify(self) -> None:

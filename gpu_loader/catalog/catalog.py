@@ -67,7 +67,7 @@ class Catalog:
             files: A path, directory, glob or URI, or a data frame, or a list of them; or a Delta or
                 Iceberg table.
             filesystem: A pyarrow or fsspec file system that holds `files`.
-            sort: Order the files naturally. With False, a list keeps its order.
+            sort: Sort the files by name, with part-2 before part-10. With False, a list keeps its order.
             partitioning: "infer", the types of Hive keys, names for plain directories, or False for no keys.
             filters: Keep only the rows that pass: a pyarrow expression, or pyarrow's list of tuples.
             group: Share the work with these ranks, which must all make this call.
@@ -120,7 +120,7 @@ class Catalog:
         return saving.save(self._data_set, self.groups, self._stages, path, filesystem)
 
     def filter(self, filters: Any, *, group: Any = None) -> "Catalog":
-        """The rows that `Table.filter` would keep. The ranks of `group` share the counting."""
+        """Keep the rows that pyarrow's `Table.filter` would keep. The ranks of `group` share the work."""
         if filters is None:
             return self
         return self._narrowed([parse_filters(filters)], group)[0]
@@ -128,7 +128,7 @@ class Catalog:
     def split(
         self, fractions: Iterable[float], *, seed: int = 0, by: str | None = None, group: Any = None
     ) -> list["Catalog"]:
-        """Disjoint parts that together hold every row, the same on every rank.
+        """Split the rows into parts of these sizes. Every rank gets the same parts.
 
         With `by`, all the rows that share a value of that column are in one part, also after files are
         added, and the sizes are approximate. The ranks of `group` then share the counting.
@@ -148,7 +148,7 @@ class Catalog:
         return catalogs
 
     def sample(self, fraction: float, *, where: Any = None, seed: int = 0, group: Any = None) -> "Catalog":
-        """About this fraction of the rows that match `where`, and every other row.
+        """Keep about this fraction of the rows that match `where`, and every other row.
 
         `where` is a filter; without it every row matches. The ranks of `group` share the counting.
         """
@@ -226,7 +226,7 @@ class Catalog:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Stands for the names, sizes and row counts. Checkpoints store it, so its recipe is fixed."""
+        """A hash of the files' names, sizes and row counts. Checkpoints store it, so it never changes."""
         inventory, groups = self._data_set.inventory, self.groups
         arrays = [self._data_set.listing.sizes, inventory.group_counts, inventory.group_rows]
         if self.num_rows < inventory.group_rows.sum():

@@ -11,17 +11,23 @@ from gpu_loader.storage.options import StoreOptions
 
 def configure(parser: argparse.ArgumentParser) -> None:
     defaults = StoreOptions()
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="files, directories, globs or URIs")
-    parser.add_argument("-o", "--output", help="where to save the catalog (default: in the data's directory)")
-    parser.add_argument("--keep-order", action="store_true", help="keep the paths in the order given")
     parser.add_argument(
-        "--timeout", type=float, default=defaults.timeout, help="seconds for one remote request"
+        "paths", nargs="+", metavar="PATH", help="Scan these files, directories, globs or URIs."
+    )
+    parser.add_argument("-o", "--output", help="Save the catalog here. The default is the data's directory.")
+    parser.add_argument(
+        "--keep-order", action="store_true", help="Keep the paths in the order given, and do not sort them."
     )
     parser.add_argument(
-        "--retries", type=int, default=defaults.retries, help="further tries of a failed request"
+        "--timeout", type=float, default=defaults.timeout, help="Wait this many seconds for a remote request."
     )
-    parser.add_argument("--connections", type=int, default=defaults.connections, help="requests at a time")
-    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    parser.add_argument(
+        "--retries", type=int, default=defaults.retries, help="Try a failed request this many more times."
+    )
+    parser.add_argument(
+        "--connections", type=int, default=defaults.connections, help="Make this many requests at a time."
+    )
+    parser.add_argument("-q", "--quiet", action="store_true", help="Show no progress bars.")
     add_source_flags(parser)
 
 

@@ -8,13 +8,13 @@ from importlib import import_module
 from gpu_loader import LoaderError, __version__
 
 _COMMANDS = {
-    "demo": "train a small recommender, on generated clicks or on your files",
-    "inspect": "show a data set's columns, each rank's share and the expected memory",
-    "index": "scan a data set once and save its catalog",
-    "convert": "write any source as Parquet that loads fast, shuffled or grouped if you like",
-    "fit": "fit vocabularies and scaling, and save them for training and serving",
-    "bench": "measure the loader beside the decode limit and a hand-written loop",
-    "doctor": "check the launcher, the devices and the engines",
+    "demo": "Train a small recommender, on made-up clicks or on your files.",
+    "inspect": "Show a data set's columns, the rows of each rank and the memory that it needs.",
+    "index": "Scan a data set once and save its catalog, so that jobs start sooner.",
+    "convert": "Write any table as Parquet that loads fast, shuffled or grouped if you like.",
+    "fit": "Fit vocabularies and scaling, and save them for training and serving.",
+    "bench": "Measure the loader's speed, and compare it with other ways to read the files.",
+    "doctor": "Check that the launcher, the devices and decoding work here.",
 }
 
 

@@ -8,26 +8,37 @@ from gpu_loader.catalog import Catalog
 from gpu_loader.errors import ArgumentError
 from gpu_loader.sources.converting.formats import FORMATS
 
-PATH_HELP = "files, directories, globs or URIs, or one saved .catalog"
+PATH_HELP = "Read these files, directories, globs or URIs, or one saved .catalog."
 
 _CSV = ("names", "sep", "header", "skip", "nulls", "types", "lists", "encoding")
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("sources that are not Parquet").add_argument
-    add("--format", choices=FORMATS, help="for files whose names do not tell")
-    add("--names", nargs="+", metavar="NAME", help="the columns of text, parted by spaces or commas")
-    add("--sep", help=r"the separator, such as ';', '::' or '\t' (default: detected)")
-    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
-    add("--skip", type=int, metavar="LINES", help="the lines above the header")
-    add("--null", action="append", dest="nulls", metavar="TEXT", help="a field that means null; repeatable")
+    add("--format", choices=FORMATS, help="Read the files as this format, if their names do not tell.")
+    add(
+        "--names",
+        nargs="+",
+        metavar="NAME",
+        help="Name the columns of a text file. Separate the names with spaces or commas.",
+    )
+    add("--sep", help="Split fields at this text, such as ';', '::' or '\\t'. By default it is detected.")
+    add("--header", action=argparse.BooleanOptionalAction, help="Say whether the first row holds the names.")
+    add("--skip", type=int, metavar="LINES", help="Skip this many lines above the header.")
+    add(
+        "--null",
+        action="append",
+        dest="nulls",
+        metavar="TEXT",
+        help="Read a field with this text as null. You can repeat it.",
+    )
     add(
         "--type",
         action="append",
         dest="types",
         type=_pair,
         metavar="NAME=TYPE",
-        help="such as zip=string, day=%%d/%%m/%%Y or price=decimal_comma; repeatable",
+        help="Set a type, as in zip=string, day=%%d/%%m/%%Y or price=decimal_comma. You can repeat it.",
     )
     add(
         "--list",
@@ -35,11 +46,20 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
         dest="lists",
         type=_pair,
         metavar="NAME=SEP",
-        help="split a field into a list, as in 'genres=|'; repeatable",
+        help="Split a field into a list, as in 'genres=|'. You can repeat it.",
     )
-    add("--encoding", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--cache-dir", metavar="FOLDER", help="where converted files are kept (default: XDG_CACHE_HOME)")
-    add("--cache-bytes", type=int, metavar="BYTES", help="the bound of that cache (default: 10 GiB)")
+    add("--encoding", help="Read text in this encoding, such as cp1252 or utf-16 (default: utf-8).")
+    add(
+        "--cache-dir",
+        metavar="FOLDER",
+        help="Keep converted files here. The default is under XDG_CACHE_HOME or ~/.cache.",
+    )
+    add(
+        "--cache-bytes",
+        type=int,
+        metavar="BYTES",
+        help="Keep at most this many bytes there (default: 10 GiB).",
+    )
 
 
 def source_options(args: argparse.Namespace) -> dict[str, Any]:

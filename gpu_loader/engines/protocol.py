@@ -95,5 +95,5 @@ def memory_named(buffer: int, resident: bool = False) -> Iterator[None]:
     except MemoryError as error:
         options = "resident_bytes or shuffle_buffer" if resident else "shuffle_buffer"
         raise DeviceError(
-            f"out of memory for windows of {buffer} rows; lower {options}, or choose fewer columns"
+            f"out of memory for {buffer} rows at a time; lower {options}, or choose fewer columns"
         ) from error

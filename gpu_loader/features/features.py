@@ -70,7 +70,7 @@ class Features:
                 communicator, a ProcessGroup or a DeviceMesh.
             filters: Fit only on the rows that pass.
             filesystem: A pyarrow or fsspec file system that holds `files`.
-            threads: The default is this rank's share of the cores that it may run on.
+            threads: How many threads work. By default the ranks of a machine divide its cores.
             progress: Called with "fitting", the rows done and their total, and as `Catalog.scan` calls it.
         """
         ranks = RankGroup.of(group, "fit")
@@ -88,7 +88,7 @@ class Features:
         return cls(contents)
 
     def extended(self, files: Any, *, group: Any = None) -> "Features":
-        """New features whose vocabularies also hold the new values of these files. Every old id stays.
+        """Return features whose vocabularies also hold the new values of these files. Every old id stays.
 
         Classes, edges, scaling and statistics stay as they are.
         """
@@ -117,12 +117,12 @@ class Features:
 
     @property
     def columns(self) -> Mapping[str, Column | Stack | Keyed]:
-        """Each output's fitted spec. To load more than was fitted, pass `{**features.columns, ...}`."""
+        """The fitted outputs. To load other columns too, pass `columns={**features.columns, ...}`."""
         return MappingProxyType(self._contents.specs)
 
     @property
     def embedding_sizes(self) -> dict[str, int]:
-        """The rows of each embedding table: one for each vocabulary, and each column with buckets or bins."""
+        """The number of rows in the embedding table of each vocabulary, and of `buckets` and `bins`."""
         return {name: table.rows for name, table in embeddings_of(self._contents.layout).items()}
 
     @property
@@ -144,7 +144,7 @@ class Features:
         return self._contents.types
 
     def stats(self, name: str) -> ColumnStats:
-        """What the fit saw of a column. `name` is its output's, its own or its vocabulary's."""
+        """Return what the fit saw of a column. Name the column, its output or its vocabulary."""
         pairs = zip(self._contents.layout.columns, self._contents.stats, strict=True)
         fitted = {column: stats for column, stats in pairs if stats}
         column = _named(name, list(fitted), "fitted column", vocabulary_first=False)
@@ -156,14 +156,14 @@ class Features:
         return [(*name, stats) for name, stats in zip(names, self._contents.stats, strict=True) if stats]
 
     def encode(self, data: Any, *, only: str | Iterable[str] | None = None) -> dict[str, Any]:
-        """The loader's batch for these rows, as numpy arrays. It does not import torch.
+        """Return the loader's batch for these rows, as numpy arrays. It does not import torch.
 
         `data` is a dict of lists or arrays, an Arrow table or a data frame. `only` picks some outputs.
         """
         return encode(self._contents.layout, data, only)
 
     def decode(self, name: str, ids: Any) -> pa.Array:
-        """The values of a vocabulary, or the classes of a column, that have these ids. A reserved id is null.
+        """Return the vocabulary's values, or the classes, that have these ids. A reserved id gives null.
 
         `ids` is a list, an array or a tensor. With more than one dimension, the result holds lists.
         """
@@ -185,7 +185,7 @@ class Features:
     def table(
         self, files: Any, on: str, vocab: str | None = None, columns: "Columns | Features | None" = None
     ) -> dict[str, "Tensor"]:
-        """A side table as CPU tensors with a row for each id of a vocabulary, to be joined by `table[ids]`.
+        """Load a side table as CPU tensors with a row for each id of a vocabulary, for `table[ids]`.
 
         Args:
             files: What `Loader` takes. Each key may stand in one row only.

@@ -7,25 +7,25 @@ from gpu_loader.errors import DataError
 
 @dataclass(frozen=True)
 class ColumnStats:
-    """Of a list, the elements are counted. What does not apply to the column is None."""
+    """What a fit saw of one column. For a list it counts the elements. What does not apply is None."""
 
     count: int
-    """The values that are neither null nor NaN."""
+    """The number of values that are neither null nor NaN."""
     nulls: int
-    """The values that are null or NaN."""
+    """The number of values that are null or NaN."""
     min: float | None = None
     """The least number as it is stored, before `fill`, `clip` and `log1p`."""
     max: float | None = None
     mean: float | None = None
-    """Of the finite numbers as they are stored."""
+    """The mean of the finite numbers as they are stored."""
     std: float | None = None
-    """Their population's deviation."""
+    """The standard deviation of those numbers, as a population."""
     distinct: int | None = None
-    """The distinct values of all the columns that share the vocabulary."""
+    """The number of distinct values in all the columns that share the vocabulary."""
     values_kept: float | None = None
-    """The share of those that have an id of their own."""
+    """The fraction of those values that have an id of their own."""
     rows_kept: float | None = None
-    """The share of their occurrences that have an id of their own."""
+    """The fraction of their occurrences that have an id of their own."""
 
 
 def only_nulls(name: str) -> DataError:

@@ -73,7 +73,7 @@ class MerlinSchema:
         sizes = {entry.name: entry.embedding_size for entry in self.entries}
         if unknown := [name for name in self.categorical if sizes[name] is None]:
             raise ColumnError(
-                f"the schema gives no cardinality for {unknown}; fold them with Column(..., buckets=), and "
+                f"the schema gives no cardinality for {unknown}; bound them with Column(..., buckets=), and "
                 "ask schema.without(...) for the sizes of the others"
             )
         return {name: size for name in self.categorical if (size := sizes[name])}

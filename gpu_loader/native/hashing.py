@@ -20,9 +20,9 @@ _ID_BITS = 2**63 - 1
 
 
 def hash_id(value: str | bytes, buckets: int | None = None, reserve: int = 0) -> int:
-    """The id that a loader gives this string, so that serving code can compute the same one.
+    """Return the id that a loader gives this string, so that serving code can compute the same one.
 
-    `buckets` and `reserve` fold it as they do in `Column`.
+    `buckets` and `reserve` bound it as they do in `Column`.
     """
     if not isinstance(value, str | bytes):
         raise ArgumentError(f"hash_id takes a str or bytes, not {value!r}; integer ids are not hashed")

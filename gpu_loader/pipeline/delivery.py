@@ -15,12 +15,12 @@ from gpu_loader.windows.block import torch_dtype
 
 @dataclass(frozen=True)
 class Output:
-    """One entry of a batch."""
+    """The type and shape of one entry of a batch."""
 
     dtype: torch.dtype | pa.DataType
-    """An Arrow type for a raw column."""
+    """For a column with `raw=True`, this is an Arrow type."""
     shape: tuple[int | None, ...]
-    """None stands for the size that follows the batch."""
+    """None stands for a size that depends on the batch."""
     keys: tuple[str, ...] = field(default=(), repr=False)
     """The columns of a `Keyed`, in order."""
 
@@ -38,7 +38,9 @@ class Delivery:
             raise ArgumentError(f"transform must be one function from dict to dict, not {transform!r}")
         labels = [] if label is None else [label] if isinstance(label, str) else label
         if not isinstance(labels, list | tuple) or not all(isinstance(name, str) for name in labels):
-            raise ArgumentError(f"label takes a name or a list of names, not {label!r}; specs go in columns=")
+            raise ArgumentError(
+                f"label takes a name or a list of names, not {label!r}; a Column goes in columns="
+            )
         if len(set(labels)) < len(labels):
             raise ArgumentError(f"label={label!r} names a column twice; list each once")
         self._transform, self._label, self.labels = transform, label, tuple(labels)

@@ -5,22 +5,22 @@ from dataclasses import dataclass
 
 @dataclass
 class Stats:
-    """This rank's totals over all passes."""
+    """This rank's totals over all its epochs."""
 
     rows: int = 0
-    """Rows handed out, without filler rows."""
+    """The rows that were handed out, not counting filler rows."""
     batches: int = 0
     bytes: int = 0
-    """Compressed Parquet bytes behind the windows that were reached."""
+    """The compressed Parquet bytes that were read, not counting those that were only read ahead."""
     wait_seconds: float = 0.0
-    """How long the training loop stood waiting for a window to be decoded."""
+    """How long the training loop stood waiting for rows to be decoded."""
     engine: str = ""
     engine_reason: str = ""
     next_seconds: float = 0.0
     """The whole time spent in `next()`: waiting, slicing batches and running `transform`."""
     uploaded_bytes: int = 0
-    """Bytes copied to the device for the windows that were reached, apart from those that cuDF is given."""
+    """The bytes that were copied to the device, apart from those that cuDF is given."""
     resident_hits: int = 0
-    """Rows of the windows that were reached which were resident, and so were neither read nor decoded."""
+    """The rows that `resident_bytes` had kept, and that so were neither read nor decoded again."""
     resident_bytes: int = 0
-    """What the resident rows take now."""
+    """The memory that those kept rows take now."""

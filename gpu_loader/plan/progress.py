@@ -62,7 +62,7 @@ class Progress:
             if shuffled and self._restarts == 2:
                 warnings.warn(
                     f"epoch {start.epoch} starts over for the second time, in the same order, because each "
-                    "pass was left early; call set_epoch(n) before each pass, or take batches from one "
+                    "loop was left early; call set_epoch(n) before each loop, or take batches from one "
                     "loader.repeat()",
                     LoaderWarning,
                     stacklevel=4,

@@ -150,7 +150,7 @@ def unseal(state: object, owner: str, types: Mapping[str, type], version: int) -
 
 def _read_leg(size: int, batch_size: int, ending: Ending, steps: int) -> Leg:
     if ending not in get_args(Ending) or not all(type(n) is int and n > 0 for n in (size, batch_size, steps)):
-        raise ValueError(f"{[size, batch_size, ending, steps]} is not a leg")
+        raise ValueError(f"{[size, batch_size, ending, steps]} is not a position")
     return Leg(Pace(size, batch_size, ending), steps)
 
 

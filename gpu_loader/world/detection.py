@@ -14,8 +14,8 @@ MAX_RANKS = 2**20
 class World:
     """This process's place among the ranks that share the data, and among those on its machine.
 
-    `launcher` names the source of `rank` and `size`. The local pair always describes the process, so that
-    ranks which read the same rows still get a GPU each.
+    `launcher` says where `rank` and `size` came from. `local_rank` and `local_size` always count the
+    processes on this machine, so that ranks which read the same rows still get a GPU each.
     """
 
     rank: int = 0

@@ -58,7 +58,7 @@ def warn_of_lone_ranks(world: World, processes: int, framework: str, fix: str) -
     """Warn if a launcher's ranks share out the rows, while the framework has each one train by itself."""
     if world.size > processes and world.launcher != "arguments":
         _warn(
-            f"this loader holds one share of {world.size} ({world.launcher}), but {framework} runs on "
+            f"this loader reads for one rank of {world.size} ({world.launcher}), but {framework} runs on "
             f"{processes} process(es), so the model would see only part of the rows; {fix}"
         )
 
@@ -69,8 +69,8 @@ def _refuse_second_sharding(size: int) -> None:
     for (package, name), fix in _SHARDERS.items():
         if package in sys.modules and any(name in frame.f_code.co_qualname for frame in callers(package)):
             raise ArgumentError(
-                f"{package} would divide this loader among the ranks again, though it already holds one "
-                f"share of {size}, and most rows would be lost; {_TRAINER_FIX if _in_trainer() else fix}"
+                f"{package} would divide this loader among the ranks again, though it already reads for one "
+                f"rank of {size}, and most rows would be lost; {_TRAINER_FIX if _in_trainer() else fix}"
             )
 
 

@@ -131,7 +131,7 @@ def test_advice_on_sorted_data(tmp_path, report):
     )
     write(tmp_path / "sorted", table, row_group_size=500)
     text = advice(report(tmp_path / "sorted", "--shuffle-buffer", 2000))["sorted"]
-    assert "by 'label', 'time', 'name', and a step draws on only about 4 of 40" in text
+    assert "by 'label', 'time', 'name', and a step mixes only about 4 of 40" in text
     assert "raise shuffle_buffer to 16,000" in text
     assert advice(report(tmp_path / "sorted", "--shuffle-buffer", 16_000)) == {}
     assert advice(report(tmp_path / "sorted", "--shuffle-buffer", 2000, "--ranks", 8)) == {}

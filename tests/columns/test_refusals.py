@@ -139,7 +139,7 @@ def test_a_spec_that_is_wrong_in_itself(make, message):
         ({"columns": [Stack(["i"])]}, "needs a name of its own"),
         ({"columns": {"x": ["i", "f"]}}, "use a Stack"),
         ({"columns": {1: "i"}}, "must be str"),
-        ({"label": Column("i")}, "specs go in columns="),
+        ({"label": Column("i")}, "a Column goes in columns="),
         ({"label": ["i", "i"]}, "twice"),
         ({"transform": [abs]}, "one function"),
         ({"columns": ["i"], "transform": lambda batch: None}, "returned NoneType"),

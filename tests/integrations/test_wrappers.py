@@ -86,5 +86,5 @@ def test_ranks_that_accelerate_does_not_know_of_warn(loader, monkeypatch):
     accelerator = LoaderAccelerator(cpu=True)
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(LoaderWarning, match="one share of 2 .* cpu=True"):
+    with pytest.warns(LoaderWarning, match="one rank of 2 .* cpu=True"):
         accelerator.prepare(loader)

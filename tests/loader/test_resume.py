@@ -183,7 +183,7 @@ def resealed(state, **changes):
         (lambda state: {**state, "epoch": 5}, "damaged: its checksum"),
         (lambda state: {**state, "epoch": "0"}, "damaged: 'epoch' is '0'"),
         (lambda state: resealed(state, legs='[[1,20,"short",99]]'), "damaged: step 99 is past the end"),
-        (lambda state: resealed(state, legs='[[0,20,"short",1]]'), "damaged: .* is not a leg"),
+        (lambda state: resealed(state, legs='[[0,20,"short",1]]'), "damaged: .* is not a position"),
         (lambda state: resealed(state, legs="[[1,"), "damaged"),
         (lambda state: {"model": state}, "damaged: it has no 'version'"),
         (json.dumps, "not a str"),

@@ -62,7 +62,7 @@ def find_leaf(name: str, leaves: Mapping[str, Leaf]) -> Leaf:
     if name in leaves:
         return leaves[name]
     if inside := struct_leaves(name, leaves):
-        raise ColumnError(f"column {name!r} is a struct; name one of its leaves, such as {inside[0]!r}")
+        raise ColumnError(f"column {name!r} is a struct; name one of its fields, such as {inside[0]!r}")
     folded = {known.casefold(): known for known in leaves}
     if near := difflib.get_close_matches(name.casefold(), folded, n=1):
         raise unknown_column(name, f"there is no column {name!r}; did you mean {folded[near[0]]!r}?")

@@ -31,13 +31,27 @@ _WAIT_SECONDS = 2e6  # A rank with a small share waits for hours.
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help=PATH_HELP)
-    add("destination", metavar="DESTINATION", help="a new or empty directory, or that of a killed run")
-    add("--shuffle", action="store_true", help="shuffle the whole data set")
-    add("--seed", type=int, help="of the order that --shuffle or --group-by gives (default: 0)")
-    add("--group-by", metavar="NAME", help="one row for each value, with the other columns as lists")
-    add("--order-by", action="append", default=[], metavar="NAME", help="sorts those lists; repeatable")
-    add("--columns", nargs="+", metavar="NAME", help="the columns to keep (default: all)")
-    add("-q", "--quiet", action="store_true", help="show no progress")
+    add(
+        "destination",
+        metavar="DESTINATION",
+        help="Write to this new or empty directory. A run that was killed goes on where it stopped.",
+    )
+    add("--shuffle", action="store_true", help="Shuffle the rows of the whole data set.")
+    add("--seed", type=int, help="Seed the order that --shuffle or --group-by gives (default: 0).")
+    add(
+        "--group-by",
+        metavar="NAME",
+        help="Write one row for each value of this column, with the other columns as lists.",
+    )
+    add(
+        "--order-by",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="Sort those lists by this column. You can repeat it.",
+    )
+    add("--columns", nargs="+", metavar="NAME", help="Keep only these columns.")
+    add("-q", "--quiet", action="store_true", help="Show no progress bars.")
     add_source_flags(parser)
 
 

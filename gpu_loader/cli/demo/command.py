@@ -24,10 +24,16 @@ from gpu_loader.world.mpi import failing_together
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", nargs="?", help="a file, directory, glob or URI (default: made-up clicks)")
-    parser.add_argument("--label", default="label", help="the column to predict (default: label)")
-    parser.add_argument("--epochs", type=int, default=3, help="passes over the training rows (default: 3)")
-    parser.add_argument("--batch-size", type=int, help="rows per rank per step (default: by the data's size)")
+    parser.add_argument(
+        "path", nargs="?", help="Train on this file, directory, glob or URI. The default is made-up clicks."
+    )
+    parser.add_argument("--label", default="label", help="Predict this column (default: label).")
+    parser.add_argument("--epochs", type=int, default=3, help="Train for this many epochs (default: 3).")
+    parser.add_argument(
+        "--batch-size",
+        type=int,
+        help="Give each rank this many rows in a step. The default suits the data's size.",
+    )
     add_source_flags(parser)
 
 

@@ -14,21 +14,42 @@ from gpu_loader.world.rank_group import RankGroup
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help=PATH_HELP)
-    parser.add_argument("-o", "--output", required=True, help="where to save the features")
-    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    parser.add_argument("-o", "--output", required=True, help="Save the features to this file.")
+    parser.add_argument("-q", "--quiet", action="store_true", help="Show no progress bars.")
     about = "A name may be a pattern, such as 'C*'. With neither --dense nor --sparse, every column is used."
     add = parser.add_argument_group("columns", about).add_argument
-    add("--label", metavar="NAME", help="the column to predict; text becomes classes")
-    add("--dense", nargs="+", metavar="NAME", help="numbers to scale (default: floats, decimals and times)")
-    add("--sparse", nargs="+", metavar="NAME", help="ids to give vocabularies (default: integers, strings)")
-    add("--keyed", action="store_true", help="give the sparse columns in TorchRec's layout")
+    add("--label", metavar="NAME", help="This is the column to predict. If it holds text, it gets classes.")
+    add(
+        "--dense",
+        nargs="+",
+        metavar="NAME",
+        help="Scale these columns (default: floats, decimals and times).",
+    )
+    add(
+        "--sparse",
+        nargs="+",
+        metavar="NAME",
+        help="Give these columns vocabularies (default: integers and strings).",
+    )
+    add("--keyed", action="store_true", help="Give the sparse columns in TorchRec's layout.")
     add = parser.add_argument_group("dense columns").add_argument
-    add("--scale", choices=("standard", "minmax"), default="standard", help="(default: standard)")
-    add("--log1p", action="store_true", help="clip at 0 and take log(1 + x) before scaling")
-    add("--fill", type=float, metavar="NUMBER", help="what a null becomes (default: the mean)")
+    add(
+        "--scale",
+        choices=("standard", "minmax"),
+        default="standard",
+        help="Scale to a mean of 0 and a deviation of 1 (standard, the default), or from 0 to 1.",
+    )
+    add("--log1p", action="store_true", help="Clip at 0 and take log(1 + x) before scaling.")
+    add("--fill", type=float, metavar="NUMBER", help="Replace nulls with this (default: the mean).")
     add = parser.add_argument_group("sparse columns").add_argument
-    add("--min-count", type=int, default=1, metavar="N", help="rarer values share one id (default: 1)")
-    add("--max-size", type=int, metavar="N", help="the most rows of an embedding table (default: no limit)")
+    add(
+        "--min-count",
+        type=int,
+        default=1,
+        metavar="N",
+        help="Treat a value that occurs less often than this as unknown (default: 1).",
+    )
+    add("--max-size", type=int, metavar="N", help="Limit each embedding table to this many rows.")
     add_source_flags(parser)
 
 

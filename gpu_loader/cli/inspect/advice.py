@@ -50,7 +50,7 @@ def _huge_groups(catalog: Catalog, buffer: int) -> str | None:
     if catalog.num_rows <= buffer or (most <= buffer and 2 * median_rows(rows) <= buffer):
         return None
     return (
-        f"row groups have up to {most:,} rows, and a shuffle window {buffer:,}, so a batch draws on only one "
+        f"row groups have up to {most:,} rows, and shuffle_buffer is {buffer:,}, so a batch mixes only one "
         f"or two of them; raise shuffle_buffer if memory allows, or {_REWRITE}"
     )
 
@@ -64,7 +64,7 @@ def _sorted(catalog: Catalog, ranks: int, buffer: int) -> str | None:
         return None
     enough = min(_ENOUGH_GROUPS * typical, catalog.num_rows)
     return (
-        f"the rows are sorted or clustered by {_some(names)}, and a step draws on only about {mixed} of "
+        f"the rows are sorted or clustered by {_some(names)}, and a step mixes only about {mixed} of "
         f"{len(catalog.groups):,} row groups; if the label depends on that, raise shuffle_buffer to "
         f"{-(-enough // ranks):,}, or shuffle the rows once with `{_CONVERT} --shuffle`"
     )

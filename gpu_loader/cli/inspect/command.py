@@ -12,10 +12,19 @@ from gpu_loader.world.detection import MAX_RANKS
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help=PATH_HELP)
-    parser.add_argument("--ranks", type=int, default=1, help="the number of ranks (default: 1)")
-    parser.add_argument("--batch-size", type=int, default=1024, help="rows per rank per step (default: 1024)")
-    parser.add_argument("--shuffle-buffer", type=int, help="rows per window (default: as the loader's)")
-    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+    parser.add_argument("--ranks", type=int, default=1, help="Plan for this many ranks (default: 1).")
+    parser.add_argument(
+        "--batch-size",
+        type=int,
+        default=1024,
+        help="Plan for this many rows in each rank's batch (default: 1024).",
+    )
+    parser.add_argument(
+        "--shuffle-buffer",
+        type=int,
+        help="Plan for shuffling this many rows at a time. The default is the loader's.",
+    )
+    parser.add_argument("--json", action="store_true", help="Print JSON instead of text.")
     add_source_flags(parser)
 
 

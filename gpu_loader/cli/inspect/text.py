@@ -63,8 +63,8 @@ def _memory(memory: Report) -> str:
     size = memory["bytes_per_rank"]
     amount = f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{max(1, round(size / 1e6))} MB"
     return (
-        f"memory  about {amount} per rank, shuffled and with every column: windows of "
-        f"{memory['window_rows']:,} rows of {memory['row_bytes']:,} bytes"
+        f"memory  about {amount} per rank with every column, to shuffle {memory['window_rows']:,} rows of "
+        f"{memory['row_bytes']:,} bytes at a time"
     )
 
 

@@ -40,7 +40,7 @@ def by_vocabulary(columns: Iterable[BoundColumn]) -> dict[str, tuple[Vocab, list
 def plan_fit(columns: Sequence[BoundColumn]) -> tuple[list[VocabularyFit], list[NumberFit]]:
     if fitted := [column.spec.name for column in columns if isinstance(column.spec, FittedColumn)]:
         raise ColumnError(
-            f"column {fitted[0]!r} is fitted already; fit the specs that it came from, or use "
+            f"column {fitted[0]!r} is fitted already; fit the Column that it came from, or use "
             "features.extended"
         )
     for column in columns:

@@ -57,4 +57,4 @@ def test_keras_ranks_that_do_not_train_together_warn(tmp_path):
     )
     command = python("-c", code, write_rows(tmp_path / "rows"), bin=venv("keras"))
     output = run(command, env={"KERAS_BACKEND": "torch", "RANK": 0, "WORLD_SIZE": 2}).stdout
-    assert "one share of 2 (environment), but Keras runs on 1 process(es)" in output
+    assert "one rank of 2 (environment), but Keras runs on 1 process(es)" in output

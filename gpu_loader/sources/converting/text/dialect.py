@@ -170,7 +170,7 @@ def _refuse_doubtful_header(shown: str, found: Dialect, first: list[str], readin
     names, where = reading.names, f"{shown}, line {found.skip + 1},"
     if names and len(names) != len(first):
         raise FileError(
-            f"{where} has {len(first)} fields parted by {found.sep!r}, and csv= has {len(names)} names; "
+            f"{where} has {len(first)} fields separated by {found.sep!r}, and csv= has {len(names)} names; "
             "name every column, or give the 'sep' (--sep)"
         )
     if not found.header or reading.header or [*map(str.lower, names or ())] == [*map(str.lower, first)]:
