@@ -11,7 +11,7 @@ from gpu_loader.arguments import flag, one_of, whole_number
 from gpu_loader.catalog import Catalog
 from gpu_loader.catalog.opening import open_catalog
 from gpu_loader.columns import Columns
-from gpu_loader.columns.resolve import resolve_layout
+from gpu_loader.columns.resolve import described, resolve_layout
 from gpu_loader.epochs import Epochs
 from gpu_loader.errors import ArgumentError, LoaderWarning
 from gpu_loader.features import Features
@@ -23,7 +23,7 @@ from gpu_loader.pipeline.stats import Stats
 from gpu_loader.plan.shares import Plan
 from gpu_loader.plan.state import DataIdentity, State, read_state, write_state
 from gpu_loader.plan.steps import Ending
-from gpu_loader.plan.windows import default_buffer, median_rows
+from gpu_loader.plan.windows import WINDOW_BYTES, default_buffer, median_rows, most_plain_rows
 from gpu_loader.world import World
 from gpu_loader.world.collective import verify_same
 from gpu_loader.world.detection import MAX_RANKS
@@ -103,6 +103,7 @@ class Loader(Epochs[Plan]):
             catalog, columns = columns.catalog(files, filesystem=filesystem, filters=filters), columns.columns
         else:
             catalog = open_catalog(files, filesystem, filters)
+        catalog, columns = described(catalog, columns)
         with catalog.explaining():
             layout = resolve_layout(
                 catalog.leaves,
@@ -117,6 +118,8 @@ class Loader(Epochs[Plan]):
         buffer = asked_buffer or default_buffer(group_rows, catalog.row_bytes, lanes)
         self._plan = Plan(group_rows, shuffle, seed, buffer, lanes, buffer_given=asked_buffer is not None)
         self._warn_of_poor_shuffle()
+        if asked_buffer is None and any(column.leaf.nested for column in layout.columns):
+            self._warn_of_large_windows()
 
     def _check_place(self, engines: EngineChooser) -> None:
         world = self.world
@@ -132,6 +135,23 @@ class Loader(Epochs[Plan]):
                 f"a shuffle window of {plan.buffer} rows spans fewer than 2 row groups of {typical} rows, "
                 f"so batches will be poorly mixed; raise shuffle_buffer to {8 * typical}, or write smaller "
                 "row groups",
+                LoaderWarning,
+                stacklevel=3,
+            )
+
+    def _warn_of_large_windows(self) -> None:
+        """The default buffer leaves nested columns out, so that naming one never changes the rows' order."""
+        plan, stored_rows, layout = self._plan, self.catalog.stored_rows, self._source.layout
+        rows = min(plan.buffer, -(-plan.num_rows // (plan.lanes or self.world.size)))
+        rows = rows if plan.shuffle else min(rows, most_plain_rows(plan.group_rows))
+        if rows * (row_bytes := layout.row_bytes(stored_rows)) > WINDOW_BYTES:
+            nested = (column for column in layout.columns if column.leaf.nested)
+            largest = max(nested, key=lambda column: column.row_bytes(stored_rows))
+            warnings.warn(
+                f"with nested columns such as {largest.leaf.name!r}, a window of {rows} rows takes about "
+                f"{rows * row_bytes / 2**30:.1f} GiB; pass "
+                f"shuffle_buffer={max(1, WINDOW_BYTES // row_bytes)} to stay within 1 GiB, or "
+                f"shuffle_buffer={plan.buffer} to silence this",
                 LoaderWarning,
                 stacklevel=3,
             )

@@ -4,6 +4,6 @@ from gpu_loader.catalog.catalog import Catalog
 from gpu_loader.catalog.filters.fetching import FilteringFetcher
 from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.schema.file_schema import Location
-from gpu_loader.catalog.schema.leaves import Leaf, find_leaf, struct_leaves
+from gpu_loader.catalog.schema.leaves import Leaf, find_leaf, leaves_below
 
-__all__ = ["Catalog", "FilteringFetcher", "Leaf", "Location", "RowGroups", "find_leaf", "struct_leaves"]
+__all__ = ["Catalog", "FilteringFetcher", "Leaf", "Location", "RowGroups", "find_leaf", "leaves_below"]

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from gpu_loader.catalog.filters.expression import decode_expression, encode_expression
 from gpu_loader.catalog.inventory import FILE_ARRAYS, Inventory, Tally
-from gpu_loader.catalog.schema.file_schema import FileSchema, Location, Shape, StoredLeaf
+from gpu_loader.catalog.schema.file_schema import FileSchema, Location, Shape, StoredLeaf, StoredPart
 from gpu_loader.native.arrays import Ints
 from gpu_loader.sources.discovery import Listing
 from gpu_loader.sources.lakes.snapshot import LiveFiles, Snapshot
@@ -39,7 +39,7 @@ def inventory_members(inventory: Inventory) -> Members:
     members = {name: getattr(inventory, name) for name in (*FILE_ARRAYS, "group_rows")}
     members["tallies.json"] = [{"values": each.values, "nulls": each.nulls} for each in inventory.tallies]
     for number, tally in enumerate(inventory.tallies):
-        members[f"layouts/{number}"] = pa.schema(map(_leaf_field, tally.schema.leaves))
+        members[f"layouts/{number}"] = pa.schema(map(_leaf_field, tally.schema.stored))
     return members
 
 
@@ -127,18 +127,23 @@ def _encode(value: Any) -> bytes:
     return value if isinstance(value, bytes) else json.dumps(value).encode()
 
 
-def _leaf_field(stored: StoredLeaf) -> pa.Field:
+def _leaf_field(stored: StoredLeaf | StoredPart) -> pa.Field:
     facts = stored.location._asdict() | stored.shape._asdict()
+    if isinstance(stored, StoredPart):
+        facts |= {"named": stored.path, "outer": stored.outer}
     return pa.field(stored.name, facts.pop("value_type"), metadata={"slot": json.dumps(facts)})
 
 
 @lru_cache(maxsize=16)  # Most ranks send the same layout.
 def _decode_schema(data: bytes) -> FileSchema:
-    leaves = []
+    leaves, parts = [], []
     for field in pa.ipc.read_schema(pa.py_buffer(data)):
         facts = json.loads(field.metadata[b"slot"])
         location = Location(facts["column"], tuple(facts["path"]), facts["int96"])
-        leaves.append(
-            StoredLeaf(location, Shape(field.type, facts["nesting"], facts["width"], facts["unsupported"]))
-        )
-    return FileSchema(tuple(leaves))
+        inner = tuple(facts.get("inner", ()))
+        shape = Shape(field.type, facts["nesting"], facts["width"], facts["unsupported"], inner)
+        if "outer" in facts:
+            parts.append(StoredPart(location, shape, tuple(facts["named"]), facts["outer"]))
+        else:
+            leaves.append(StoredLeaf(location, shape))
+    return FileSchema(tuple(leaves), tuple(parts))

@@ -23,6 +23,7 @@ from gpu_loader.catalog.filters.expression import parse_filters
 from gpu_loader.catalog.filters.fetching import FilteringFetcher
 from gpu_loader.catalog.filters.selection import Rule, Stage
 from gpu_loader.catalog.groups import RowGroups
+from gpu_loader.catalog.rereading import with_nested_parts
 from gpu_loader.catalog.scanning import Scan
 from gpu_loader.catalog.schema.file_schema import FileSchema, Location
 from gpu_loader.catalog.schema.leaves import Leaf, row_bytes
@@ -255,6 +256,14 @@ class Catalog:
             *(None if a is None else a.tolist() for a in arrays),
         ]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+    def describing(self, names: Iterable[str]) -> "Catalog":
+        """This catalog; or if it is too old to know what these nested columns hold, one that does."""
+        vague = [f"{name}." for name, leaf in self.leaves.items() if leaf.unsupported and not leaf.parts]
+        dotted = [f"{name}." for name in names] if vague else []
+        if any(name.startswith(column) or column.startswith(name) for name in dotted for column in vague):
+            return Catalog(with_nested_parts(self._data_set), self.groups, self._stages)
+        return self
 
     def explaining(self) -> AbstractContextManager[None]:
         return self._data_set.explaining()

@@ -15,6 +15,7 @@ from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.catalog.inventory import Inventory
 from gpu_loader.catalog.schema.file_schema import FileSchema, Location
 from gpu_loader.catalog.schema.leaves import Leaf, SchemaUse, unify
+from gpu_loader.catalog.schema.nested import with_parts
 from gpu_loader.errors import ColumnError
 from gpu_loader.fetch import ScannedFiles
 from gpu_loader.native.arrays import Ints, Mask
@@ -93,7 +94,8 @@ class DataSet:
 
     @cached_property
     def leaves(self) -> dict[str, Leaf]:
-        leaves = unify(self._schema_uses())
+        uses = self._schema_uses()
+        leaves = with_parts(unify(uses), uses)
         for key in self.partitions.values:
             stored = leaves.get(key)
             # polars and DuckDB can keep a key in the files as well, with its true type.

@@ -1,7 +1,7 @@
 """All that is kept of the footers: a few integers for each file and row group."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpu_loader.catalog.schema.file_schema import FileSchema, StoredLeaf
+from gpu_loader.catalog.schema.file_schema import FileSchema
 from gpu_loader.errors import FileError
 from gpu_loader.native.arrays import Ints
 from gpu_loader.parquet.footer_fields import add_counts
@@ -22,7 +22,7 @@ FILE_ARRAYS = ("footer_sizes", "footer_crcs", "layout_of", "group_counts")
 
 @dataclass(eq=False)
 class Tally:
-    """A schema, with counts for each of its leaves over all its files."""
+    """A schema, with counts for each of its leaves and parts over all its files."""
 
     schema: FileSchema
     values: list[int]
@@ -30,7 +30,7 @@ class Tally:
 
     @classmethod
     def empty(cls, schema: FileSchema) -> "Tally":
-        return cls(schema, [0] * len(schema.leaves), [0] * len(schema.leaves))
+        return cls(schema, [0] * len(schema.stored), [0] * len(schema.stored))
 
     def add(self, other: "Tally") -> None:
         self.values = [a + b for a, b in zip(self.values, other.values, strict=True)]
@@ -53,11 +53,11 @@ class Inventory:
         """Join the shares of ranks, where rank r read files r, r + size, and so on."""
         size, files = len(shares), sum(len(share.layout_of) for share in shares)
         owners = np.concatenate([np.arange(rank, files, size) for rank in range(size)])
-        numbers: dict[tuple[StoredLeaf, ...], int] = {}
+        numbers: dict[Hashable, int] = {}
         tallies: list[Tally] = []
         arrays = {name: np.empty(files, np.int64) for name in FILE_ARRAYS}
         for rank, share in enumerate(shares):
-            renumber = [numbers.setdefault(tally.schema.leaves, len(numbers)) for tally in share.tallies]
+            renumber = [numbers.setdefault(tally.schema.stored, len(numbers)) for tally in share.tallies]
             for number, tally in zip(renumber, share.tallies, strict=True):
                 if number == len(tallies):
                     tallies.append(Tally.empty(tally.schema))
@@ -83,7 +83,7 @@ class InventoryBuilder:
         self._group_rows: list[int] = []
         self._rows = 0
         self._counts: list[_Counts] = []
-        self._numbers: dict[tuple[StoredLeaf, ...], int] = {}
+        self._numbers: dict[Hashable, int] = {}
         self._recent: list[_Seen] = []
 
     def add(self, data: bytes, shown: str) -> None:
@@ -123,7 +123,7 @@ class InventoryBuilder:
                 if len(stored) != len(footer.schema.columns):
                     raise ValueError("its schema is not a tree")
                 schema = FileSchema.of(arrow_schema, stored, footer.shown)
-                number = self._numbers.setdefault(schema.leaves, len(self._numbers))
+                number = self._numbers.setdefault(schema.stored, len(self._numbers))
                 self._counts += [_Counts(schema, len(stored))] * (number == len(self._counts))
         except (pa.ArrowException, OSError, ValueError, LookupError, RecursionError) as error:
             raise damaged_footer(footer.shown, error) from None
@@ -154,11 +154,11 @@ class _Counts:
         add_counts(footer.groups, len(footer.groups), footer.chunks, width, self._levels, self._nulls)
 
     def tally(self) -> Tally:
-        levels, nulls, leaves = self._levels.tolist(), self._nulls.tolist(), self._schema.leaves
+        levels, nulls, leaves = self._levels.tolist(), self._nulls.tolist(), self._schema.stored
         values = [
-            self._rows if shape.nesting == "scalar" else levels[place.column] for place, shape in leaves
+            self._rows if shape.nesting == "scalar" else levels[place.column] for place, shape, *_ in leaves
         ]
-        return Tally(self._schema, values, [nulls[place.column] for place, _ in leaves])
+        return Tally(self._schema, values, [nulls[place.column] for place, *_ in leaves])
 
 
 def _refuse_summary(footer: Footer) -> None:

@@ -19,6 +19,7 @@ from gpu_loader.columns.fitted import (
 from gpu_loader.columns.layout import BoundColumn, Form
 from gpu_loader.columns.numbers import FIRST_BIN
 from gpu_loader.columns.options import chosen
+from gpu_loader.columns.shapes import check_shape
 from gpu_loader.columns.specs import Column, Fill
 from gpu_loader.columns.vocabulary import NULL_ID, TextIds, Vocabulary, as_texts, kind_of
 from gpu_loader.errors import ColumnError, DataError, LoaderWarning
@@ -51,6 +52,7 @@ def bind_column(
         floating = transforms or (asked in FLOATS and not looks_up)
         leaf = replace(leaf, problem=None, value_type=pa.float64() if floating else pa.int64())
     _check_readable(spec, leaf)
+    check_shape(spec, leaf, in_keyed)
     _check_options(spec, leaf)
     if asked in FLOATS and is_text(leaf.value_type) and not (spec.buckets or looks_up):
         raise ColumnError(
@@ -70,7 +72,9 @@ def bind_column(
     size = ids.size if isinstance(ids, Vocabulary) else FIRST_BIN + 1 + len(steps.edges or ()) if steps else 1
     if not fits(size - 1, dtype) and (looks_up or spec.bins):
         raise ColumnError(f"column {leaf.name!r} has {size} ids, too many for {dtype}; pass a wider dtype=")
-    ragged = leaf.nesting != "scalar" if in_keyed else leaf.nesting == "list" and not spec.length
+    ragged = (
+        leaf.nesting != "scalar" if in_keyed else leaf.nesting == "list" and not (spec.length or spec.shape)
+    )
     form: Form = "raw" if spec.raw else "ragged" if ragged else "dense"
     mask_name = f"{spec.name if in_keyed else name}__valid" if spec.mask else None
     if looks_up:
@@ -103,10 +107,10 @@ def check_fitted(spec: Column, leaf: Leaf) -> None:
 def _check_readable(spec: Column, leaf: Leaf) -> None:
     if leaf.problem:
         raise ColumnError(leaf.problem)
-    if leaf.unsupported:
+    if leaf.unsupported and not (leaf.nested and spec.raw):
         raise ColumnError(
             f"column {leaf.name!r} is {leaf.unsupported}, which has no tensor form; leave it out with "
-            "columns=, or flatten it when writing the files"
+            f"columns=, or read it with Column({leaf.name!r}, raw=True)"
         )
     if not leaf.width:
         raise ColumnError(f"column {leaf.name!r} is a list of fixed size 0; leave it out with columns=")
@@ -130,6 +134,7 @@ def _check_options(spec: Column, leaf: Leaf) -> None:
         ("buckets", holds_ids, "integers or strings"),
         ("unit", pa.types.is_temporal(kind) or untyped, "timestamps, dates, times or durations"),
         ("length", leaf.nesting != "scalar", "lists"),
+        ("shape", leaf.nesting != "scalar", "lists"),
     ):
         if getattr(spec, option) and not suits:
             raise ColumnError(f"{option}= is for {needs}, and column {leaf.name!r} holds {kind}; remove it")

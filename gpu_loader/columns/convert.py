@@ -22,8 +22,9 @@ class Decoded:
     """One column of some rows. The arrays are the receiver's own, and no two results share one.
 
     `values` has the column's `decoded_dtype`: strings are hashed, times are counted in the column's unit
-    and decimals are float64. A list's elements lie end to end; a fixed-size list has `width` of them in
-    every row, null or not. A raw column has a pyarrow array of its `raw_type` in `values`, and no more.
+    and decimals are float64. A list's elements lie end to end; a column that is `fixed` has that many in
+    every row, null or not. A list of lists counts as one list of all its values.
+    A raw column has a pyarrow array of its `raw_type` in `values`, and no more.
     """
 
     values: Array
@@ -54,20 +55,19 @@ def convert(column: BoundColumn, decoded: Decoded, xp: Any = np, *, pad: bool = 
     """One array, or `Lists`, for each of `column.arrays`."""
     if column.form == "raw":
         return [decoded.values]
-    nesting, width = column.leaf.nesting, column.leaf.width
-    rows = len(decoded.values) // width if decoded.offsets is None else len(decoded.offsets) - 1
+    rows = len(decoded.values) // (column.fixed or 1) if decoded.offsets is None else len(decoded.offsets) - 1
     if _is_cut(column):
         decoded = _cut(column, decoded, xp)
     values = convert_values(column, decoded.values, decoded.valid, xp)
     parts: list[Any]
     if decoded.offsets is None:
-        parts = [values.reshape(rows, width) if nesting == "fixed" else values]
+        parts = [values.reshape(rows, *column.shape)]
     elif column.form == "ragged" or not pad:
         parts = [Lists(values, decoded.offsets)]
     else:
         parts = _pad(column, values, xp.diff(decoded.offsets).astype("int32"), xp)
     if column.mask_name:
-        valid = decoded.valid if nesting == "scalar" else decoded.row_valid
+        valid = decoded.valid if column.leaf.nesting == "scalar" else decoded.row_valid
         parts.append(xp.ones(rows, "bool") if valid is None else valid)
     return parts
 
@@ -79,9 +79,9 @@ def zeroes_nulls(column: BoundColumn, decoded: Decoded) -> bool:
         return False
     if spec.classes:  # Such a null raises.
         return False
-    if leaf.nesting == "fixed" and decoded.row_valid is not None and (spec.mask or _is_cut(column)):
+    if column.fixed and decoded.row_valid is not None and (spec.mask or _is_cut(column)):
         # A null row shows as such, so only the nulls inside other rows count.
-        return int(decoded.valid.sum()) < int(decoded.row_valid.sum()) * leaf.width
+        return int(decoded.valid.sum()) < int(decoded.row_valid.sum()) * column.fixed
     return not (spec.mask and leaf.nesting == "scalar")
 
 
@@ -191,12 +191,12 @@ def _to_bfloat16(values: Array, xp: Any) -> Array:
 
 
 def _is_cut(column: BoundColumn) -> bool:
-    return bool(column.spec.length) or (column.form == "ragged" and column.leaf.nesting == "fixed")
+    return bool(column.length or (column.form == "ragged" and column.fixed))
 
 
 def _cut(column: BoundColumn, decoded: Decoded, xp: Any) -> Decoded:
     """Lists of at most `length` elements. What is cut off is never converted, so it cannot fail a cast."""
-    spec, width = column.spec, column.leaf.width
+    spec, width = column.spec, column.fixed
     if decoded.offsets is None:
         starts = xp.arange(0, len(decoded.values), width)
         present = xp.ones(len(starts), "bool") if decoded.row_valid is None else decoded.row_valid
@@ -204,7 +204,7 @@ def _cut(column: BoundColumn, decoded: Decoded, xp: Any) -> Decoded:
     else:
         starts = decoded.offsets[:-1].astype("int64", copy=False)
         lengths = decoded.offsets[1:] - starts
-    kept = xp.minimum(lengths, spec.length or width)
+    kept = xp.minimum(lengths, column.length * column.width or width)
     offsets = xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(kept, dtype="int64")])
     total = int(offsets[-1])
     if total == len(decoded.values):
@@ -224,8 +224,8 @@ def _cut(column: BoundColumn, decoded: Decoded, xp: Any) -> Decoded:
 
 def _pad(column: BoundColumn, values: Array, lengths: Array, xp: Any) -> list[Any]:
     spec = column.spec
-    places = xp.arange(spec.length, dtype="int32")
+    places = xp.arange(column.length * column.width, dtype="int32")
     inside = (places[::-1] if spec.pad == "left" else places) < lengths[:, None]
     padded = xp.full(inside.shape, as_output(spec.pad_value, column.dtype), storage(column.dtype))
     padded[inside] = values
-    return [padded, lengths]
+    return [padded.reshape(len(lengths), *column.shape), lengths // column.width]

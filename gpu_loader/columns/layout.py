@@ -1,8 +1,9 @@
 """Specs resolved against a schema: what to read, and what a batch holds."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -60,7 +61,7 @@ class BoundColumn:
     def rules(self) -> Hashable:
         """Equal for columns whose values go the same way."""
         leaf, spec = self.leaf, self.spec
-        typed = leaf.value_type, leaf.nesting, self.origin, self.form, self.dtype
+        typed = leaf.value_type, leaf.nesting, leaf.inner, self.origin, self.form, self.dtype
         return *typed, repr(self.fill), spec.buckets, spec.reserve, spec.unit, spec.mask, self.ids, self.steps
 
     @property
@@ -69,21 +70,55 @@ class BoundColumn:
 
     @cached_property
     def raw_type(self) -> pa.DataType:
-        if self.leaf.nesting == "scalar":
-            return self.leaf.value_type
-        return pa.list_(self.leaf.value_type, self.leaf.width if self.leaf.nesting == "fixed" else -1)
+        return reduce(pa.list_, reversed(self.leaf.shape.sizes), self.leaf.value_type)
+
+    @cached_property
+    def length(self) -> int:
+        """What its lists are cut to, or 0. A vector's `length=` is its size instead."""
+        return 0 if self.leaf.vector else self.spec.length or 0
+
+    @cached_property
+    def width(self) -> int:
+        """The values in each element of its lists: more than one only in a list of lists."""
+        return self.spec.width or self.leaf.inner[0] if self.leaf.inner and self.form != "raw" else 1
+
+    @cached_property
+    def fixed(self) -> int:
+        """The values that every list must have unless it is null, or 0 if lists may vary."""
+        if self.leaf.vector:
+            return self.spec.length or 0
+        return self.spec.size or self.leaf.width * self.width * (self.leaf.nesting == "fixed")
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """Of one row of its values."""
+        if self.form != "dense" or self.leaf.nesting == "scalar":
+            return ()
+        outer = self.length or self.fixed // self.width
+        return self.spec.shape or ((outer, self.width) if self.leaf.inner else (outer,))
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether each row is one stored value or one stored list, in that shape."""
+        return not (self.leaf.inner or self.leaf.vector or self.spec.shape)
+
+    def row_bytes(self, stored_rows: int) -> float:
+        """About what a row takes in a window. Of raw columns only the nested ones count."""
+        if self.form == "raw" and not self.leaf.nested:
+            return 0
+        values = max(1, self.leaf.values / max(1, stored_rows))
+        if not self.is_flat and self.form != "raw":
+            values = math.prod(self.shape) if self.shape else self.fixed or values
+        return storage(self.dtype).itemsize * values + 16 * (self.leaf.nesting != "scalar")
 
     @cached_property
     def arrays(self) -> tuple[ArraySpec, ...]:
         """The values first, then the lengths and the mask where there are any."""
         if self.form == "raw":
             return (ArraySpec(self.name, "raw", self.raw_type),)
-        if self.form == "dense" and self.spec.length:
-            arrays = [ArraySpec(self.name, "dense", self.dtype, (self.spec.length,))]
+        arrays = [ArraySpec(self.name, self.form, self.dtype, self.shape)]
+        if self.form == "dense" and self.length:
             arrays.append(ArraySpec(f"{self.name}__lengths", "dense", "int32"))
-        else:
-            fixed = self.form == "dense" and self.leaf.nesting == "fixed"
-            arrays = [ArraySpec(self.name, self.form, self.dtype, (self.leaf.width,) if fixed else ())]
         return (*arrays, ArraySpec(self.mask_name, "dense", "bool")) if self.mask_name else tuple(arrays)
 
 
@@ -92,7 +127,8 @@ class BoundSpec:
     """One entry of `columns=`, with its columns bound."""
 
     name: str
-    kind: Literal["column", "stack", "keyed"]
+    kind: Literal["column", "stack", "stacked lists", "keyed"]
+    """The columns of the last two kinds lie apart in a window, and are joined batch by batch."""
     columns: tuple[BoundColumn, ...]
 
     @cached_property
@@ -100,7 +136,11 @@ class BoundSpec:
         if self.kind != "stack":
             return tuple(array for column in self.columns for array in column.arrays)
         stacked = ArraySpec(self.name, "dense", self.columns[0].dtype, (len(self.columns),))
-        return (stacked, *(array for column in self.columns for array in column.arrays[1:]))
+        return stacked, *self.masks
+
+    @cached_property
+    def masks(self) -> tuple[ArraySpec, ...]:
+        return tuple(column.arrays[-1] for column in self.columns if column.mask_name)
 
 
 @dataclass(frozen=True)
@@ -116,12 +156,7 @@ class BatchLayout:
 
     def row_bytes(self, stored_rows: int) -> int:
         """About what a row takes in a window."""
-        tensors = [column for column in self.columns if column.form != "raw"]
-        values = [max(1, column.leaf.values / max(1, stored_rows)) for column in tensors]
-        sizes = [
-            storage(column.dtype).itemsize * count for column, count in zip(tensors, values, strict=True)
-        ]
-        return int(sum(sizes)) + 16 * sum(column.leaf.nesting != "scalar" for column in tensors) + 1
+        return int(sum(column.row_bytes(stored_rows) for column in self.columns)) + 1
 
     @cached_property
     def window_arrays(self) -> dict[str, ArraySpec]:
@@ -139,7 +174,12 @@ def _in_batch(spec: BoundSpec) -> list[ArraySpec]:
         keys = tuple(column.spec.name for column in spec.columns)
         found.append(ArraySpec(f"{spec.name}__values", "dense", spec.columns[0].dtype, (), keys))
         found.append(ArraySpec(f"{spec.name}__lengths", "dense", "int32", (), keys))
-        arrays = tuple(array for column in spec.columns for array in column.arrays[1:])
+        arrays = spec.masks
+    elif spec.kind == "stacked lists":
+        first = spec.columns[0]
+        found.append(ArraySpec(spec.name, "dense", first.dtype, (*first.shape, len(spec.columns))))
+        found += [ArraySpec(f"{spec.name}__lengths", "dense", "int32")] * bool(first.length)
+        arrays = spec.masks
     for array in arrays:
         if array.form == "ragged":
             found.append(ArraySpec(f"{array.name}__values", "dense", array.dtype))

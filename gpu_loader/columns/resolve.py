@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from gpu_loader.catalog import Leaf, find_leaf, struct_leaves
+from gpu_loader.catalog import Catalog, Leaf, find_leaf, leaves_below
+from gpu_loader.catalog.schema.nested import spark_vector
 from gpu_loader.columns.binding import bind_column, check_fitted, natural_dtype
 from gpu_loader.columns.dtypes import FLOATS
 from gpu_loader.columns.layout import ROW_INDEX, BatchLayout, BoundColumn, BoundSpec
@@ -62,6 +63,15 @@ def row_index_column() -> BoundColumn:
     return replace(bind_column(ROW_INDEX, Column(ROW_INDEX), leaf), origin="row")
 
 
+def described(catalog: Catalog, columns: Columns | None) -> tuple[Catalog, Columns | None]:
+    """A catalog that knows what the named columns hold, and `columns` in a form that can be read again."""
+    if columns is None:
+        return catalog, None
+    columns = list(columns) if isinstance(columns, Iterator) else columns
+    groups = ([spec] if isinstance(spec, Column) else spec.columns for _, spec in _named(columns))
+    return catalog.describing(as_column(member).name for group in groups for member in group), columns
+
+
 def is_pandas_index(name: str) -> bool:
     return bool(_PANDAS_INDEX.fullmatch(name))
 
@@ -73,12 +83,13 @@ def _all_columns(leaves: Leaves) -> list[tuple[str, Column]]:
     names = [name for name, leaf in leaves.items() if not leaf.unsupported and not is_pandas_index(name)]
     if not names:
         raise ColumnError(
-            f"the files have no usable column{left_out and f', only {left_out}'}; rewrite them with numbers, "
-            "strings or flat lists of those"
+            f"the files have no usable column{left_out and f', only {left_out}'}; nested ones "
+            "come only when columns= names them"
         )
     if left_out:
         warnings.warn(
-            f"left out because they have no tensor form: {left_out}; choose columns= to silence this",
+            f"left out because they have no tensor form: {left_out}; choose columns= to silence this, "
+            "where you can also name a nested column or its fields",
             LoaderWarning,
             stacklevel=5,
         )
@@ -103,34 +114,68 @@ def _bind(name: str, spec: Column | Stack | Keyed, leaves: Leaves) -> Iterator[B
     elif isinstance(spec, Keyed):
         yield _keyed(name, spec, leaves)
     else:
-        for source in struct_leaves(spec.name, leaves) or [spec.name]:
-            output = name + source.removeprefix(spec.name)
-            column = bind_column(output, replace(spec, name=source), find_leaf(source, leaves))
-            yield BoundSpec(output, "column", (column,))
+        for member, leaf in _with_leaves(spec, leaves):
+            output = name + member.name.removeprefix(spec.name)
+            yield BoundSpec(output, "column", (bind_column(output, member, leaf),))
+
+
+def _with_leaves(spec: Column, leaves: Leaves) -> list[tuple[Column, Leaf]]:
+    """The spec, once for each leaf that its name stands for."""
+    if spec.length and (vector := spark_vector(spec.name, leaves)):
+        return [(spec, vector)]
+    if below := leaves_below(spec.name, leaves, spec.raw):
+        return [(replace(spec, name=leaf.name), leaf) for leaf in below]
+    return [(spec, find_leaf(spec.name, leaves))]
+
+
+def _members(group: Stack | Keyed, leaves: Leaves) -> list[tuple[Column, Leaf]]:
+    members = []
+    for spec in group.members():
+        found = _with_leaves(spec, leaves)
+        members += found if all(leaf.nested for _, leaf in found) else [(spec, find_leaf(spec.name, leaves))]
+    return members
 
 
 def _stack(name: str, stack: Stack, leaves: Leaves) -> BoundSpec:
     bound = []
-    for member in stack.members():
-        leaf = find_leaf(member.name, leaves)
+    for member, leaf in _members(stack, leaves):
         if stack.dtype and member.dtype not in (None, stack.dtype):
             raise ColumnError(f"Stack {name!r} is {stack.dtype}, and holds {member!r}; keep one dtype=")
         bound.append(bind_column(member.name, member, leaf, dtype=stack.dtype))
-        if leaf.nesting != "scalar":
-            raise ColumnError(
-                f"Stack {name!r} takes scalars, and {leaf.name!r} is a list; give it its own name"
-            )
+        _check_stackable(name, bound[0], bound[-1])
         if bound[-1].dtype != bound[0].dtype:
             raise ColumnError(
                 f"Stack {name!r} mixes {bound[0].name!r} ({bound[0].dtype}) with {member.name!r} "
                 f"({bound[-1].dtype}); choose one type with Stack(..., dtype=)"
             )
-    return BoundSpec(name, "stack", tuple(bound))
+    if not bound[0].shape:
+        return BoundSpec(name, "stack", tuple(bound))
+    apart = (replace(column, name=f"{name}\0{at}") for at, column in enumerate(bound))
+    return BoundSpec(name, "stacked lists", tuple(apart))
+
+
+def _check_stackable(name: str, first: BoundColumn, column: BoundColumn) -> None:
+    if column.form == "ragged" or len(column.shape) > 1 or bool(column.shape) != bool(first.shape):
+        listed = column if column.leaf.nesting != "scalar" else first
+        raise ColumnError(
+            f"Stack {name!r} takes scalars, or else flat lists with one length=, and {listed.name!r} is a "
+            "list; give it its own name, or give every column the same length="
+        )
+    if len({(each.shape, each.length, each.spec.keep, each.spec.pad) for each in (first, column)}) > 1:
+        raise ColumnError(
+            f"the lists of Stack {name!r} must line up, and {first.spec!r} and {column.spec!r} do not; give "
+            "them the same length=, keep= and pad="
+        )
 
 
 def _keyed(name: str, keyed: Keyed, leaves: Leaves) -> BoundSpec:
-    members = [(spec, find_leaf(spec.name, leaves)) for spec in keyed.members()]
-    for spec, _ in members:
+    members = _members(keyed, leaves)
+    for spec, leaf in members:
+        if leaf.inner or leaf.vector or spec.shape:
+            raise ColumnError(
+                f"Keyed {name!r} takes scalars and flat lists, and {spec.name!r} is neither; "
+                "give it its own name"
+            )
         if spec.pad != "right" or spec.pad_value != 0:
             raise ColumnError(
                 f"Keyed {name!r} cuts lists and never pads them; remove the padding of {spec!r}"

@@ -1,5 +1,6 @@
 """The specs that `columns=` takes."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Literal
@@ -8,7 +9,7 @@ import numpy as np
 
 from gpu_loader.arguments import flag, one_of, whole_number
 from gpu_loader.columns.dtypes import NANOSECONDS, dtype_name
-from gpu_loader.columns.options import ValueOptions, given_options, inherited
+from gpu_loader.columns.options import ValueOptions, chosen, given_options, inherited
 from gpu_loader.errors import ArgumentError
 from gpu_loader.native.hashing import check_fold
 
@@ -37,6 +38,10 @@ class Column(ValueOptions):
     keep: Literal["first", "last"] = "first"
     pad: Literal["right", "left"] = "right"
     pad_value: float = 0
+    width: int | None = None
+    """For a list of lists, the length of every inner list. It comes out as `[B, length, width]`."""
+    shape: tuple[int, ...] | None = None
+    """For a tensor that is stored as a flat list, its shape. It comes out as `[B, *shape]`."""
     raw: bool = False
     """Give a pyarrow array on the host instead of a tensor."""
 
@@ -59,6 +64,10 @@ class Column(ValueOptions):
             one_of("unit", self.unit, NANOSECONDS)
         if not isinstance(self.pad_value, int | float):
             raise ArgumentError(f"pad_value must be a number, not {self.pad_value!r}")
+        if self.width is not None:
+            whole_number("width", self.width, 1, 2**31 - 1)
+        if self.shape is not None:
+            self._check_shape(self.shape)
         options = self._options()
         if self.length is not None:
             whole_number("length", self.length, 1, 2**31 - 1)
@@ -66,6 +75,20 @@ class Column(ValueOptions):
             raise ArgumentError(f"{min(unused)}= has no effect without length=")
         if flag("raw", self.raw) and (unused := options.keys() - {"raw", "fill"}):
             raise ArgumentError(f"raw=True gives the values as stored, so it cannot go with {min(unused)}=")
+
+    def _check_shape(self, shape: object) -> None:
+        if not isinstance(shape, tuple | list) or not shape:
+            raise ArgumentError(f"shape takes the sizes of one row's tensor, such as (2, 3), not {shape!r}")
+        sizes = tuple(whole_number("each size in shape", size, 1, 2**31 - 1) for size in shape)
+        object.__setattr__(self, "shape", sizes)
+        whole_number("the number of values in shape", self.size, 1, 2**31 - 1)
+        if others := chosen(self, ("length", "width")):
+            raise ArgumentError(f"shape= gives every size of a row, so it cannot go with {others[0]}=")
+
+    @property
+    def size(self) -> int:
+        """The number of values in `shape`, or 0 without one."""
+        return math.prod(self.shape or [0])
 
     def _options(self) -> dict[str, object]:
         return {name: value for name, value in given_options(self).items() if name != "name"}
@@ -103,7 +126,10 @@ class _Group(ValueOptions):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Stack(_Group):
-    """Scalar columns as one contiguous `[B, n]` tensor. Its options are defaults for its columns."""
+    """Scalar columns as one contiguous `[B, n]` tensor, or lists of one `length` as `[B, length, n]`.
+
+    Its options are defaults for its columns.
+    """
 
     dtype: Any = None
     """Needed where the columns differ in type."""

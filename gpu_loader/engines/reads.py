@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpu_loader.catalog import Catalog, FilteringFetcher
+from gpu_loader.catalog.schema.nested import places_of
 from gpu_loader.columns.layout import BoundColumn
 from gpu_loader.engines.protocol import PassContext
 from gpu_loader.errors import FileError, LoaderError
@@ -136,7 +137,7 @@ class ReadPlanner:
 
     def __init__(self, context: PassContext, columns: Sequence[BoundColumn]) -> None:
         self._catalog, self._fetcher, self._buffer = context.catalog, context.fetcher, context.buffer
-        self._names = {column.leaf.name for column in columns if column.origin == "file"}
+        self._leaves = [column.leaf for column in columns if column.origin == "file"]
         self._numbers: dict[object, list[int]] = {}
         self._unfinished: FetchedGroups | None = None
 
@@ -171,7 +172,7 @@ class ReadPlanner:
         schema = self._catalog.file_schema(file)
         if schema not in self._numbers:
             self._numbers[schema] = sorted(
-                place.column for name, place in schema.locations.items() if name in self._names
+                {at.column for leaf in self._leaves for at in places_of(schema, leaf)}
             )
         return self._numbers[schema]
 

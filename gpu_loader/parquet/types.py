@@ -16,6 +16,11 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
+def is_list(kind: pa.DataType) -> bool:
+    """Of any kind. A map is a list of its entries."""
+    return bool(pa.types.is_nested(kind)) and not pa.types.is_struct(kind)
+
+
 def storage_of(array: pa.Array) -> pa.Array:
     return array.storage if isinstance(array, pa.ExtensionArray) else array
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from gpu_loader.columns.layout import PADDING, ArraySpec, BatchLayout
+from gpu_loader.columns.layout import PADDING, ArraySpec, BatchLayout, BoundSpec
 from gpu_loader.errors import DataError
 from gpu_loader.windows.block import Block, Ragged, padded, torch_dtype
 
@@ -30,7 +30,10 @@ class Slicer:
             parts = spec.arrays
             if spec.kind == "keyed":
                 cut += _keyed(spec.name, [block.parts[f.name] for f in spec.columns], size, len(sizes))
-                parts = tuple(part for column in spec.columns for part in column.arrays[1:])
+                parts = spec.masks
+            elif spec.kind == "stacked lists":
+                cut += [_split(tensor, sizes) for tensor in _stacked(spec, block)]
+                parts = spec.masks
             for part in parts:
                 held = block.parts[part.name]
                 if part.form == "dense":
@@ -93,6 +96,14 @@ def _lists(name: str, lists: Ragged, size: int) -> list[Sequence[Tensor]]:
     by_batch = lists.offsets.unfold(0, size + 1, size)
     offsets = (by_batch - by_batch[:, :1]).to(torch.int32).reshape(-1)
     return [_split(lists.own_values, counts), _split(offsets, [size + 1] * len(counts))]
+
+
+def _stacked(spec: BoundSpec, block: Block) -> list[Tensor]:
+    """The lists side by side and, if they are padded, the length of each row's longest."""
+    tensors = [torch.stack([padded(block.parts[column.name]) for column in spec.columns], -1)]
+    if spec.columns[0].length:
+        tensors.append(torch.stack([block.parts[column.arrays[1].name] for column in spec.columns]).amax(0))
+    return tensors
 
 
 def _keyed(name: str, members: list[Tensor | Ragged], size: int, count: int) -> list[Sequence[Tensor]]:

@@ -15,6 +15,7 @@ from gpu_loader.plan.stretches import Stretches, edges_of
 _GROUP_ORDER, _WINDOW_ORDER = 0, 1
 # Unshuffled, a window is one row group, or enough small ones to be worth a thread's time.
 _LEAST_PLAIN_ROWS = 2**15
+WINDOW_BYTES = 2**30
 
 
 class Piece(NamedTuple):
@@ -52,8 +53,14 @@ def median_rows(group_rows: Ints) -> int:
 def default_buffer(group_rows: Ints, row_bytes: int, lanes: int | None) -> int:
     """Rows per window: eight row groups or a million rows, within a gibibyte."""
     median = median_rows(group_rows)
-    rows = max(1, min(max(8 * median, 2**20), 2**30 // row_bytes))
+    rows = max(1, min(max(8 * median, 2**20), WINDOW_BYTES // row_bytes))
     return max(rows // (lanes or 1), min(rows, median))
+
+
+def most_plain_rows(group_rows: Ints) -> int:
+    """A bound on the rows of an unshuffled window, whatever the buffer."""
+    largest = int(group_rows.max())
+    return max(largest, _LEAST_PLAIN_ROWS + min(largest, _LEAST_PLAIN_ROWS))
 
 
 class EpochOrder:

@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from gpu_loader.errors import FileError
 from gpu_loader.parquet.limits import MAX_COLUMNS, MAX_NESTING
-from gpu_loader.parquet.types import plain_type
+from gpu_loader.parquet.types import is_list, plain_type
 
 Nesting = Literal["scalar", "list", "fixed"]
+VARYING = -1
+"""As the size of a list."""
 
 
 class Location(NamedTuple):
@@ -29,6 +31,22 @@ class Shape(NamedTuple):
     nesting: Nesting = "scalar"
     width: int = 1
     unsupported: str | None = None
+    inner: tuple[int, ...] = ()  # The sizes of the lists inside the outermost.
+
+    @classmethod
+    def in_lists(cls, value_type: pa.DataType, sizes: tuple[int, ...]) -> "Shape":
+        if not sizes:
+            return cls(value_type)
+        if sizes[0] == VARYING:
+            return cls(value_type, "list", inner=sizes[1:])
+        return cls(value_type, "fixed", sizes[0], inner=sizes[1:])
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Of each level of lists, from the outside in."""
+        if self.nesting == "scalar":
+            return ()
+        return self.width if self.nesting == "fixed" else VARYING, *self.inner
 
     @property
     def is_null(self) -> bool:
@@ -37,9 +55,10 @@ class Shape(NamedTuple):
     def __str__(self) -> str:
         if self.unsupported:
             return self.unsupported
-        if self.nesting == "fixed":
-            return f"fixed_size_list<{self.value_type}>[{self.width}]"
-        return f"list<{self.value_type}>" if self.nesting == "list" else str(self.value_type)
+        text = str(self.value_type)
+        for size in reversed(self.sizes):
+            text = f"list<{text}>" if size == VARYING else f"fixed_size_list<{text}>[{size}]"
+        return text
 
 
 class StoredLeaf(NamedTuple):
@@ -53,11 +72,44 @@ class StoredLeaf(NamedTuple):
         return ".".join(self.location.path)
 
 
+class StoredPart(NamedTuple):
+    """A Parquet column inside a nested leaf; or, where that holds structs, the whole of it."""
+
+    location: Location
+    shape: Shape
+    path: tuple[str, ...]
+    """Unlike the location's, it calls a map's fields `key` and `value` whatever the file does."""
+    outer: str
+    """The name of the leaf that it is in."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(pa.types.is_nested(self.shape.value_type))
+
+
 @dataclass(frozen=True, eq=False)
 class FileSchema:
     """The leaves of a schema, in order."""
 
     leaves: tuple[StoredLeaf, ...]
+    parts: tuple[StoredPart, ...] = ()
+    """Of the leaves that are `unsupported` as they stand."""
+
+    @property
+    def stored(self) -> tuple[StoredLeaf | StoredPart, ...]:
+        """All that the footers' counts are kept for. Two schemas that are equal in this are one."""
+        return *self.leaves, *self.parts
+
+    @cached_property
+    def columns(self) -> list[StoredPart]:
+        """One for each Parquet column."""
+        plain = (leaf for leaf in self.leaves if not leaf.shape.unsupported)
+        parts = [StoredPart(*leaf, leaf.location.path, leaf.name) for leaf in plain]
+        return parts + [part for part in self.parts if not part.is_whole]
 
     @cached_property
     def locations(self) -> dict[str, Location]:
@@ -75,7 +127,7 @@ class FileSchema:
                 f"{shown} has {len(parquet_schema):,} columns, past the limit of {MAX_COLUMNS:,}; "
                 "store wide features as a fixed-size list"
             )
-        leaves, column = [], 0
+        leaves, parts, column = [], list[StoredPart](), 0
         for field in arrow_schema:
             if _depth(field.type) > MAX_NESTING:
                 raise FileError(
@@ -89,8 +141,50 @@ class FileSchema:
                 interval = stored.converted_type == "INTERVAL"
                 shape = Shape(pa.null(), unsupported="an interval") if interval else _shape(kind)
                 leaves.append(StoredLeaf(Location(column, path, stored.physical_type == "INT96"), shape))
+                parts += _parts(leaves[-1], kind, parquet_schema) if shape.unsupported else ()
                 column += _column_count(kind)
-        return cls(tuple(leaves))
+        return cls(tuple(leaves), tuple(parts))
+
+
+def _parts(outer: StoredLeaf, kind: pa.DataType, parquet_schema: Any) -> Iterator[StoredPart]:
+    top, inside = outer.location, list(_inside(kind))
+    if inside[0][0]:
+        yield StoredPart(top, Shape(_plain_throughout(kind)), top.path, outer.name)
+    for column, (fields, sizes, value_type) in enumerate(inside, top.column):
+        stored, shape = parquet_schema.column(column), Shape.in_lists(value_type, sizes)
+        if stored.converted_type == "INTERVAL":
+            shape = shape._replace(unsupported="an interval")
+        names, stored_names = (top.path + tuple(field[side] for field in fields) for side in (0, 1))
+        location = Location(column, stored_names, stored.physical_type == "INT96")
+        yield StoredPart(location, shape, names, outer.name)
+
+
+def _inside(kind: pa.DataType) -> Iterator[tuple[tuple[tuple[str, str], ...], tuple[int, ...], pa.DataType]]:
+    """For each Parquet column: its fields by our name and the file's, its lists' sizes, and its type."""
+    kind = plain_type(kind)
+    if not kind.num_fields:
+        yield (), (), kind
+        return
+    own = (kind.list_size if pa.types.is_fixed_size_list(kind) else VARYING,) * is_list(kind)
+    children: list[tuple[str | None, pa.Field]] = [(None, kind.field(0))]
+    if pa.types.is_map(kind):
+        children = [("key", kind.key_field), ("value", kind.item_field)]
+    elif pa.types.is_struct(kind):
+        children = [(field.name, field) for field in kind]
+    for name, field in children:
+        for fields, sizes, value_type in _inside(field.type):
+            yield fields if name is None else ((name, field.name), *fields), own + sizes, value_type
+
+
+def _plain_throughout(kind: pa.DataType) -> pa.DataType:
+    kind = plain_type(kind)
+    if pa.types.is_map(kind):
+        return pa.map_(_plain_throughout(kind.key_type), _plain_throughout(kind.item_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _plain_throughout(field.type)) for field in kind])
+    if is_list(kind):
+        return pa.list_(_plain_throughout(kind.value_type), getattr(kind, "list_size", VARYING))
+    return kind
 
 
 def _children(kind: pa.DataType) -> list[pa.DataType]:

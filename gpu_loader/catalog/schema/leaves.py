@@ -2,16 +2,18 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from gpu_loader.catalog.schema.file_schema import FileSchema, Nesting, Shape, StoredLeaf
+from gpu_loader.catalog.schema.file_schema import FileSchema, Nesting, Shape, StoredLeaf, StoredPart
 from gpu_loader.catalog.schema.widening import widen
 from gpu_loader.errors import ColumnError, unknown_column
 
 _NAMES_SHOWN = 12
+
+_InFiles = Sequence[tuple[StoredLeaf | StoredPart, str]]
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Leaf:
     value_type: pa.DataType  # Of the elements, for a list.
     nesting: Nesting = "scalar"
     width: int = 1  # A fixed-size list's length.
-    unsupported: str | None = None  # The type, if no tensor can hold it.
+    unsupported: str | None = None  # The type, if no one tensor can hold it.
     problem: str | None = None  # The error to raise if this leaf is chosen.
     missing_in: str | None = None  # A file that lacks it.
     partition: bool = False
@@ -32,6 +34,19 @@ class Leaf:
     path: tuple[str, ...] = ()
     mixed_numbers: bool = False  # Integers in some files and floats in others, which a `dtype=` settles.
     advice: str | None = None  # For a partition key that is read as text, and need not be.
+    inner: tuple[int, ...] = ()  # For a list of lists, the sizes of the inner ones.
+    nested: bool = False  # One of the `parts` of another leaf, or a vector. It is read only when named.
+    vector: bool = False  # Spark ML's, from the four leaves of a struct.
+    parts: tuple["Leaf", ...] = field(default=(), repr=False)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.value_type, self.nesting, self.width, self.unsupported, self.inner)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a list of structs or a map with all its fields, which can only be read raw."""
+        return bool(pa.types.is_nested(self.value_type))
 
 
 class SchemaUse(NamedTuple):
@@ -40,7 +55,7 @@ class SchemaUse(NamedTuple):
     schema: FileSchema
     example: str
     rows: int
-    values: Sequence[int]  # By leaf.
+    values: Sequence[int]  # By leaf, then by part.
     nulls: Sequence[int]  # By leaf; negative if some footer does not say.
 
 
@@ -59,11 +74,15 @@ def unify(uses: Sequence[SchemaUse]) -> dict[str, Leaf]:
 
 
 def find_leaf(name: str, leaves: Mapping[str, Leaf]) -> Leaf:
+    """Or the part of a nested column that has this name."""
     if name in leaves:
-        return leaves[name]
-    if inside := struct_leaves(name, leaves):
-        raise ColumnError(f"column {name!r} is a struct; name one of its fields, such as {inside[0]!r}")
-    folded = {known.casefold(): known for known in leaves}
+        return next((part for part in leaves[name].parts if part.name == name), leaves[name])
+    known_parts = {part.name: part for leaf in leaves.values() for part in leaf.parts}
+    if name in known_parts:
+        return known_parts[name]
+    if inside := leaves_below(name, leaves):
+        raise ColumnError(f"column {name!r} is a struct; name one of its fields, such as {inside[0].name!r}")
+    folded = {known.casefold(): known for known in (*known_parts, *leaves)}
     if near := difflib.get_close_matches(name.casefold(), folded, n=1):
         raise unknown_column(name, f"there is no column {name!r}; did you mean {folded[near[0]]!r}?")
     more = f" and {len(leaves) - _NAMES_SHOWN} more" if len(leaves) > _NAMES_SHOWN else ""
@@ -72,15 +91,24 @@ def find_leaf(name: str, leaves: Mapping[str, Leaf]) -> Leaf:
     )
 
 
-def struct_leaves(name: str, leaves: Mapping[str, Leaf]) -> list[str]:
-    """The leaves below `name`, if that is a struct."""
+def leaves_below(name: str, leaves: Mapping[str, Leaf], raw: bool = False) -> list[Leaf]:
+    """Those that `name` stands for, if it is a struct, a list of structs or a map.
+
+    With `raw`, a list of structs or a map stays whole.
+    """
     if name in leaves:
-        return []
-    return [
-        known
-        for known, leaf in leaves.items()
-        if any(".".join(leaf.path[:depth]) == name for depth in range(1, len(leaf.path)))
-    ]
+        return [] if raw else [part for part in leaves[name].parts if part.name != name]
+    found = []
+    for leaf in leaves.values():
+        if raw and _is_below(name, leaf):
+            found.append(find_leaf(leaf.name, leaves))
+        else:
+            found += [each for each in leaf.parts or [leaf] if _is_below(name, each) and not each.is_whole]
+    return found
+
+
+def _is_below(name: str, leaf: Leaf) -> bool:
+    return any(".".join(leaf.path[:depth]) == name for depth in range(1, len(leaf.path)))
 
 
 def row_bytes(leaves: Sequence[Leaf], rows: int) -> int:
@@ -103,11 +131,7 @@ def _output_width(kind: pa.DataType) -> int:
 def _unify_leaf(name: str, places: Sequence[tuple[int, int]], uses: Sequence[SchemaUse]) -> Leaf:
     leaves = [(uses[number].schema.leaves[at], uses[number].example) for number, at in places]
     path = leaves[0][0].location.path
-    shape, problem = _common_shape(name, leaves)
-    mixed = problem is not None and _mixes_numbers([stored.shape for stored, _ in leaves])
-    if problem and mixed:
-        fix = f"choose one type, as in Column({name!r}, dtype=torch.int64, fill=0); or leave it out"
-        problem = problem.replace("leave it out", fix)
+    shape, problem, mixed = common_shape(name, leaves)
     holders = {number for number, _ in places}
     if len(holders) < len(places) or any(stored.location.path != path for stored, _ in leaves):
         mixed, files = False, " and ".join(dict.fromkeys([leaves[0][1], leaves[-1][1]]))
@@ -121,7 +145,7 @@ def _unify_leaf(name: str, places: Sequence[tuple[int, int]], uses: Sequence[Sch
     counts = [uses[number].nulls[at] for number, at in places]
     return Leaf(
         name,
-        *shape,
+        **shape._asdict(),
         problem=problem,
         missing_in=missing_in,
         parent=path[0] if len(path) > 1 else None,
@@ -130,6 +154,16 @@ def _unify_leaf(name: str, places: Sequence[tuple[int, int]], uses: Sequence[Sch
         path=path,
         mixed_numbers=mixed,
     )
+
+
+def common_shape(name: str, leaves: _InFiles) -> tuple[Shape, str | None, bool]:
+    """With the error if there is none, and whether a `dtype=` would settle that."""
+    shape, problem = _widest_shape(name, leaves)
+    mixed = problem is not None and _mixes_numbers([stored.shape for stored, _ in leaves])
+    if problem and mixed:
+        fix = f"choose one type, as in Column({name!r}, dtype=torch.int64, fill=0); or leave it out"
+        problem = problem.replace("leave it out", fix)
+    return shape, problem, mixed
 
 
 def _mixes_numbers(shapes: Sequence[Shape]) -> bool:
@@ -142,7 +176,7 @@ def _mixes_numbers(shapes: Sequence[Shape]) -> bool:
     return kinds == {"float", True} and len({shape[1:] for shape in shapes if not shape.is_null}) == 1
 
 
-def _common_shape(name: str, leaves: Sequence[tuple[StoredLeaf, str]]) -> tuple[Shape, str | None]:
+def _widest_shape(name: str, leaves: _InFiles) -> tuple[Shape, str | None]:
     if all(stored.shape == leaves[0][0].shape for stored, _ in leaves):
         return leaves[0][0].shape, None
     zone = next(filter(None, (getattr(stored.shape.value_type, "tz", None) for stored, _ in leaves)), None)
@@ -150,18 +184,19 @@ def _common_shape(name: str, leaves: Sequence[tuple[StoredLeaf, str]]) -> tuple[
     common = Shape(pa.null())
     for stored, file in leaves:
         shape = stored.shape
-        if stored.location.int96 and not shape.unsupported:  # INT96 cannot say whether it has a zone.
+        # INT96 cannot say whether it has a zone.
+        if stored.location.int96 and pa.types.is_timestamp(shape.value_type):
             shape = shape._replace(value_type=pa.timestamp("us", zone))
         wider = widen(common, shape)
         if wider is None:
             rival = next(earlier for earlier in seen if widen(earlier, shape) is None)
-            return common, _drift(name, rival, seen[rival], shape, file)
+            return common, drift(name, rival, seen[rival], shape, file)
         common = wider
         seen.setdefault(shape, file)
     return common, None
 
 
-def _drift(name: str, one: object, one_file: str, other: object, other_file: str) -> str:
+def drift(name: str, one: object, one_file: str, other: object, other_file: str) -> str:
     return (
         f"column {name!r} is {one} in {one_file} and {other} in {other_file}; "
         "leave it out with columns=, or rewrite one file"
@@ -184,12 +219,11 @@ def _check_structs(
         for depth in range(1, len(leaf.path)):
             if (plain := by_path.get(leaf.path[:depth])) is None:
                 continue
-            shape = Shape(plain.value_type, plain.nesting, plain.width, plain.unsupported)
-            if shape.is_null:
+            if plain.shape.is_null:
                 leaves.pop(plain.name, None)
                 continue
             plain_file, struct_file = (uses[found[each.name][0][0]].example for each in (plain, leaf))
-            problem = _drift(plain.name, shape, plain_file, "a struct", struct_file)
+            problem = drift(plain.name, plain.shape, plain_file, "a struct", struct_file)
             for each in (plain, leaf):
                 leaves[each.name] = replace(each, problem=problem, mixed_numbers=False)
 

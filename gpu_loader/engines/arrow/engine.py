@@ -227,7 +227,7 @@ class ArrowDecoding:
             self._zeroed,
         )
         tasks = [self._threads.submit(work) for work in leftovers.work(outcomes & DECLINED != 0)]
-        ordered = [self._threads.submit(work, tasks) for work in leftovers.raw_columns()]
+        ordered = [self._threads.submit(work, tasks) for work in leftovers.joining()]
         return self._threads.submit(self._join_lists, tasks + ordered) if tasks else self._join_lists()
 
     def _join_lists(self) -> DecodedWindow | Task[DecodedWindow]:

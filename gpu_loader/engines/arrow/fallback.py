@@ -6,6 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from gpu_loader.catalog import Location
+from gpu_loader.catalog.schema.nested import places_of
 from gpu_loader.columns.convert import Decoded
 from gpu_loader.columns.layout import BoundColumn
 from gpu_loader.engines.arrow.int96 import checked_int96
@@ -35,12 +36,18 @@ class Fallback:
 
     def decode(self, read: RowRead, columns: Sequence[BoundColumn]) -> Iterator[Decoded]:
         catalog, file = self.context.catalog, read.source.file
-        places = [
-            catalog.locate(file, column.leaf.name) if column.origin == "file" else None for column in columns
-        ]
-        table = self._table(read, columns, [place for place in places if place], "us")
-        for column, place in zip(columns, places, strict=True):
-            if place:
+        schema = catalog.file_schema(file)
+        found = [places_of(schema, column.leaf) if column.origin == "file" else [] for column in columns]
+        table = self._table(read, columns, [place for places in found for place in places], "us")
+        for column, places in zip(columns, found, strict=True):
+            if places and (column.leaf.is_whole or column.leaf.vector):
+                chunks = leaf_chunks(table, column.leaf.path)
+                for place in (place for place in places if place.int96):  # Only to refuse what is misread.
+                    checked_int96(
+                        column, leaf_chunks(table, place.path), partial(self._int96_in, read, column, place)
+                    )
+            elif places:
+                (place,) = places
                 chunks = leaf_chunks(table, place.path)
                 if place.int96:
                     chunks = checked_int96(column, chunks, partial(self._int96_in, read, column, place))
@@ -58,7 +65,7 @@ class Fallback:
         numbers = tuple(sorted({place.column for place in places}))
         if not numbers or not read.sliced:
             return again_if_stale(partial(read_table, read, numbers, unit)) if numbers else None
-        key = (read.source.groups[0], tuple(columns), unit)
+        key = (read.source.groups[0], tuple(columns), numbers, unit)
         cursor = self._cursors.pop(key, None) or SliceCursor(numbers, unit, self.context.buffer)
         table = again_if_stale(partial(cursor.read, read))
         if read.is_last:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpu_loader.columns.layout import BoundColumn
-from gpu_loader.engines.arrow.values import elements
+from gpu_loader.columns.nested_arrays import innermost, with_innermost
 from gpu_loader.engines.flat import time_overflow
 from gpu_loader.errors import DataError
 
@@ -24,13 +23,13 @@ def checked_int96(
     Times from 1970 to 2262 in microseconds or coarser, which are nearly all, need no second reading.
     """
     raw = column.form == "raw"
-    unit = column.leaf.value_type.unit if raw else column.unit
-    ticks = _ticks(column, microseconds)
+    unit = getattr(column.leaf.value_type, "unit", "us") if raw else column.unit
+    ticks = _ticks(microseconds)
     least, greatest = int(ticks.min(initial=0)), int(ticks.max(initial=0))
     if max(-least, greatest) < _NEAR:
         return read_in("ns") if unit == "ns" or (least < 0 and not raw) else microseconds
     # No INT96 value is too large to count in seconds.
-    if (ticks // 10**6 != _ticks(column, read_in("s"))).any():
+    if (ticks // 10**6 != _ticks(read_in("s"))).any():
         raise DataError(
             f"column {column.leaf.name!r} holds an INT96 time before 4713 BC or after about the year "
             "287000, which pyarrow reads wrongly; leave it out with columns=, or rewrite it as INT64 "
@@ -41,25 +40,21 @@ def checked_int96(
     if least >= 0 or raw:
         return microseconds
     # Both sides wrap around alike, so they differ only where a fraction was rounded down.
-    ticks += (ticks < 0) & (ticks * 1000 != _ticks(column, read_in("ns")))
-    return _with_ticks(column, microseconds, ticks)
+    ticks += (ticks < 0) & (ticks * 1000 != _ticks(read_in("ns")))
+    return _with_ticks(microseconds, ticks)
 
 
-def _ticks(column: BoundColumn, chunks: Sequence[pa.Array]) -> NDArray[np.int64]:
-    counts = [elements(column, chunk).view(pa.int64()) for chunk in chunks]
+def _ticks(chunks: Sequence[pa.Array]) -> NDArray[np.int64]:
+    counts = [innermost(chunk).view(pa.int64()) for chunk in chunks]
     return np.concatenate([(some.fill_null(0) if some.null_count else some).to_numpy() for some in counts])
 
 
-def _with_ticks(column: BoundColumn, chunks: Sequence[pa.Array], ticks: NDArray[np.int64]) -> list[pa.Array]:
+def _with_ticks(chunks: Sequence[pa.Array], ticks: NDArray[np.int64]) -> list[pa.Array]:
     """The chunks with other values, and the same nulls and lists."""
     rebuilt = []
     for chunk in chunks:
-        old = elements(column, chunk)
+        old = innermost(chunk)
         new = pa.array(ticks[: len(old)], old.type, mask=old.is_null().to_numpy(zero_copy_only=False))
         ticks = ticks[len(old) :]
-        if column.leaf.nesting != "scalar":
-            lengths = pc.list_value_length(chunk).fill_null(0).to_numpy()
-            offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-            new = pa.LargeListArray.from_arrays(offsets, new, mask=chunk.is_null())
-        rebuilt.append(new)
+        rebuilt.append(with_innermost(chunk, new))
     return rebuilt

@@ -14,7 +14,7 @@ from gpu_loader.columns.convert import convert, zeroes_nulls
 from gpu_loader.columns.raw_order import take_raw
 from gpu_loader.engines.arrow.fallback import Fallback
 from gpu_loader.engines.arrow.jobs import HEAP
-from gpu_loader.engines.arrow.targets import Placed, Targets
+from gpu_loader.engines.arrow.targets import Targets
 from gpu_loader.engines.reads import RowRead, name_group
 from gpu_loader.errors import DataError
 from gpu_loader.native.arrays import Ints, Mask
@@ -43,6 +43,7 @@ class Leftovers:
         self._arrays, self._heap_starts, self._zeroed = arrays, heap_starts, zeroed
         self._columns = fallback.context.layout.columns
         self._raw: dict[int, dict[int, pa.ChunkedArray]] = defaultdict(dict)
+        self._spilled: dict[str, list[Any]] = defaultdict(list)
         self._lock = threading.Lock()
         self._permutation: tuple[Ints, Ints] | None = None
 
@@ -60,11 +61,10 @@ class Leftovers:
             for start in range(0, len(chosen), step):
                 yield partial(self._fill, read, chosen[start : start + step], piece, row)
 
-    def raw_columns(self) -> list[Callable[[], None]]:
+    def joining(self) -> list[Callable[[], None]]:
         """To be done after `work`."""
-        return [
-            partial(self._join_raw, at) for at, column in enumerate(self._columns) if column.form == "raw"
-        ]
+        raw = [partial(self._join_raw, at) for at, column in enumerate(self._columns) if column.form == "raw"]
+        return [*raw, *[self._join_spilled] * any(column.leaf.nested for column in self._columns)]
 
     def _order_and_slots(self) -> tuple[Ints, Ints]:
         with self._lock:
@@ -102,7 +102,7 @@ class Leftovers:
             if placed.valid:
                 self._arrays[placed.valid][where] = others.pop()
             if placed.kind == HEAP:
-                self._fill_heap(read, placed, values, piece, where)
+                self._fill_heap(read, at, values, piece, where)
             elif placed.stack_column is None:
                 self._arrays[placed.values][where] = values
             else:
@@ -110,13 +110,26 @@ class Leftovers:
             if others and placed.lengths:
                 self._arrays[placed.lengths][where] = others.pop()
 
-    def _fill_heap(self, read: RowRead, placed: Placed, lists: Any, piece: int, where: Any) -> None:
+    def _fill_heap(self, read: RowRead, at: int, lists: Any, piece: int, where: Any) -> None:
+        placed = self._targets.placed[at]
+        heap = self._arrays[placed.values]
         start, stop = self._heap_starts[placed.heap, [piece, piece + len(read.pieces)]].tolist()
-        if len(lists.values) > stop - start - SLACK:
+        if len(lists.values) <= stop - start - SLACK:
+            heap[start : start + len(lists.values)] = lists.values
+        elif self._columns[at].leaf.nested:
+            # The footer counts neither a sparse vector's zeros nor the nulls of a field that the file lacks.
+            with self._lock:
+                start = len(heap) + sum(map(len, self._spilled[placed.values]))
+                self._spilled[placed.values].append(lists.values)
+        else:
             raise read.source.damaged("it holds more values than its footer says")
-        self._arrays[placed.values][start : start + len(lists.values)] = lists.values
         self._arrays[placed.starts or ""][where] = lists.offsets[:-1] + start
         self._arrays[placed.lengths or ""][where] = np.diff(lists.offsets)
+
+    def _join_spilled(self) -> None:
+        for name, spilled in self._spilled.items():
+            heap = self._arrays[name]
+            self._arrays[name] = np.concatenate([heap, *spilled, np.zeros(SLACK, heap.dtype)])
 
     def _join_raw(self, at: int) -> None:
         column, by_row = self._columns[at], self._raw.pop(at)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_loader.catalog import Catalog
+from gpu_loader.catalog.schema.nested import own_place
 from gpu_loader.columns import recipe
 from gpu_loader.columns.convert import Decoded, as_bits, convert_values, zeroes_nulls
 from gpu_loader.columns.dtypes import FLOATS, NANOSECONDS, integer_range, is_text, storage, time_unit
@@ -50,10 +51,8 @@ class SourceTables:
             storages, alike = stored.columns.tolist(), dict[Any, tuple[Any, ...]]()
             rows = []
             for column in self._columns:
-                place = schema.locations.get(column.leaf.name) if column.origin == "file" else None
-                kind, kept = (
-                    (schema.types[column.leaf.name], storages[place.column]) if place else (None, _NO_STORAGE)
-                )
+                own = own_place(schema, column.leaf) if column.origin == "file" else None
+                kind, kept = (own[1], storages[own[0].column]) if own else (None, _NO_STORAGE)
                 if (found := alike.get(key := (column.rules, kind, kept[1:]))) is None:
                     found = alike[key] = _source(column, kind, kept)
                 rows.append((*found[:3], kept, found[3]))
@@ -94,7 +93,7 @@ def _source(column: BoundColumn, kind: pa.DataType | None, stored: tuple[int, ..
     _, physical, _, greatest_level, _, lists = stored
     is_list = column.leaf.nesting != "scalar"
     taken = None if kind is None else _steps(column, kind, physical, stored[2])
-    if column.form == "raw" or (kind is None and is_list):
+    if column.form == "raw" or column.leaf.inner or (kind is None and is_list):
         return PYARROW, 0, 0, Recipe.row()
     if kind is not None and (taken is None or lists != is_list or greatest_level > _DEEPEST_LEVEL):
         return PYARROW, 0, 0, Recipe.row()

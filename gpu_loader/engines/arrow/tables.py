@@ -5,12 +5,11 @@ from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gpu_loader.columns.nested_arrays import conformed, field_at, with_large_offsets
 from gpu_loader.engines.reads import FetchedGroups, RowRead
 from gpu_loader.parquet.opening import open_reader
-from gpu_loader.parquet.types import cast_if_needed
 
 _STREAM_ROWS = 2**16
 
@@ -95,31 +94,22 @@ class SliceCursor:
 
 def leaf_chunks(table: pa.Table, path: Sequence[str]) -> list[pa.Array]:
     """The leaf at `path`, null wherever a struct above it is."""
-    chunks: list[pa.Array] = table.column(path[0]).chunks
-    for name in path[1:]:
-        structs = [chunk.storage if isinstance(chunk, pa.ExtensionArray) else chunk for chunk in chunks]
-        chunks = [pc.struct_field(chunk, [chunk.type.get_field_index(name)]) for chunk in structs]
-    return [chunk for chunk in chunks if len(chunk)]
+    return [field_at(chunk, path[1:]) for chunk in table.column(path[0]).chunks if len(chunk)]
 
 
 def _filter(table: pa.Table, mask: NDArray[np.bool_]) -> pa.Table:
-    schema = pa.schema(map(_without_views, table.schema))
-    return pa.table(list(map(cast_if_needed, table.columns, schema.types)), schema).filter(pa.array(mask))
+    return pa.table(list(map(_without_views, table.columns)), table.column_names).filter(pa.array(mask))
 
 
-def _without_views(field: pa.Field) -> pa.Field:
+def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """pyarrow cannot filter string views, at any depth."""
-    kind = field.type
-    if pa.types.is_struct(kind):
-        return field.with_type(pa.struct(map(_without_views, kind)))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        inner = _without_views(kind.value_field)
-        return field if inner == kind.value_field else field.with_type(pa.large_list(inner))
-    if pa.types.is_fixed_size_list(kind):
-        return field.with_type(pa.list_(_without_views(kind.value_field), kind.list_size))
-    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    return (
-        field.with_type(plain[kind])
-        if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind)
-        else field
-    )
+    if not _has_views(column.type):
+        return column
+    kind = with_large_offsets(column.type)
+    return pa.chunked_array([conformed(chunk, kind) for chunk in column.chunks], kind)
+
+
+def _has_views(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    inside = (kind.field(at).type for at in range(kind.num_fields))
+    return kind in (pa.string_view(), pa.binary_view()) or any(map(_has_views, inside))

@@ -72,7 +72,7 @@ class Targets:
     def _place(self, column: BoundColumn, array: Any, stack_column: int | None, stored_rows: int) -> Placed:
         if column.form == "raw":
             return Placed(SCALARS, column.name, None, None, None, None, 0)
-        dtype, length = storage(column.dtype), column.spec.length
+        dtype, length = storage(column.dtype), column.length
         valid = column.mask_name and self._want(column.mask_name, np.dtype(bool))
         lengths = (
             self._want(f"{column.name}__lengths", np.dtype(np.int32))
@@ -80,7 +80,7 @@ class Targets:
             else None
         )
         sparse = (
-            length
+            column.is_flat
             and length * dtype.itemsize > _SHORT_BYTES
             and column.leaf.values < _WELL_FILLED * length * stored_rows
         )
@@ -102,7 +102,7 @@ class Targets:
         return name
 
     def _row(self, column: BoundColumn, placed: Placed, stack_width: int) -> tuple[int, ...]:
-        spec, fixed = column.spec, column.leaf.width * (column.leaf.nesting == "fixed")
+        spec, fixed = column.spec, column.fixed
         places = [
             self._places.get(name, 0) for name in (placed.values, placed.valid, placed.lengths, placed.starts)
         ]
@@ -114,7 +114,7 @@ class Targets:
             size,
             stack_width,
             placed.stack_column or 0,
-            spec.length or fixed,
+            column.length * column.width or fixed,
             fixed,
             *padding,
             placed.heap,

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from gpu_loader.columns.convert import Decoded, cast_exactly
 from gpu_loader.columns.dtypes import is_text, time_unit
 from gpu_loader.columns.layout import BoundColumn
+from gpu_loader.columns.nested_arrays import list_elements
 from gpu_loader.columns.vocabulary import TextIds, as_texts
 from gpu_loader.engines.arrow.decimals import check_digits, exact_integers, nearest_floats
 from gpu_loader.engines.arrow.raw import as_raw
+from gpu_loader.engines.arrow.vectors import dense_vectors
 from gpu_loader.engines.flat import as_fixed, join, recount
 from gpu_loader.errors import DataError
 from gpu_loader.native.arrays import Mask
@@ -29,24 +31,44 @@ def flatten(column: BoundColumn, chunks: Sequence[pa.Array]) -> Decoded:
     if len(chunks) > 1 and pa.types.is_primitive(kind) and all(chunk.type == kind for chunk in chunks):
         chunks = [pa.concat_arrays(chunks)]
     joined = join([_flatten_chunk(column, chunk) for chunk in chunks])
-    return as_fixed(joined, column.leaf.width) if column.leaf.nesting == "fixed" else joined
+    if column.spec.shape:
+        _check_lengths(column, joined, column.fixed, f"shape={column.spec.shape} has {column.fixed}")
+    elif column.leaf.vector:
+        _check_lengths(column, joined, column.fixed, f"length= is {column.fixed}")
+    return as_fixed(joined, column.fixed) if column.fixed else joined
 
 
-def elements(column: BoundColumn, array: pa.Array) -> pa.Array:
-    """A scalar column itself, or the elements of a list column's rows that are not null."""
-    array = storage_of(array)
-    return array if column.leaf.nesting == "scalar" else storage_of(array.flatten())
+def _check_lengths(column: BoundColumn, lists: Decoded, wanted: int, asked: str) -> None:
+    lengths = np.diff(lists.offsets)
+    wrong = lengths != (wanted if lists.row_valid is None else lists.row_valid * wanted)
+    if wrong.any():
+        raise DataError(
+            f"column {column.leaf.name!r} holds a list of {lengths[wrong.argmax()]} values, and {asked}; "
+            "give the size that all its lists have, or read it with raw=True"
+        )
 
 
 def _flatten_chunk(column: BoundColumn, array: pa.Array) -> Decoded:
     array, leaf = storage_of(array), column.leaf
     if leaf.nesting == "scalar":
         return Decoded(*flat_values(column, array))
+    if leaf.vector and pa.types.is_struct(array.type):
+        array = dense_vectors(column, array)
+    return _flatten_lists(column, array, bool(leaf.inner))
+
+
+def _flatten_lists(column: BoundColumn, array: pa.Array, of_lists: bool) -> Decoded:
     row_valid = _validity(array)
     if pa.types.is_null(array.type):
         array = pa.nulls(len(array), pa.list_(pa.null()))
-    values, valid = flat_values(column, array.flatten())
-    return Decoded(values, valid, _offsets(array, len(values)), row_valid)
+    elements = list_elements(array)
+    offsets = _offsets(array, len(elements))
+    if not of_lists:
+        return Decoded(*flat_values(column, elements), offsets, row_valid)
+    inner = _flatten_lists(column, elements, False)
+    _check_lengths(column, inner, column.width, f"width= is {column.width}")
+    inner = as_fixed(inner, column.width)
+    return Decoded(inner.values, inner.valid, offsets * column.width, row_valid)
 
 
 def _offsets(lists: pa.Array, count: int) -> NDArray[np.int64]:

@@ -46,7 +46,7 @@ def cudf_can_decode(column: BoundColumn) -> bool:
     kind, types = column.leaf.value_type, pa.types
     if column.origin != "file" or column.form == "raw" or column.leaf.mixed_numbers:
         return False
-    if column.leaf.nesting not in ("scalar", "list", "fixed"):
+    if column.leaf.nested or not column.is_flat:
         return False
     if column.ids:
         return False  # Values are looked up on the host, in a page's dictionary rather than row by row.
