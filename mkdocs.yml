@@ -35,6 +35,7 @@ nav:
   - guarantees.md
   - files.md
   - columns.md
+  - nested.md
   - features.md
   - launchers.md
   - frameworks.md

@@ -75,7 +75,7 @@ def test_the_error_finds_the_row_group_among_many(tmp_path):
         (["h", "h__values"], "2 outputs are named 'h__values'"),
         ({"a": Column("i", mask=True), "a__valid": "b"}, "2 outputs are named 'a__valid'"),
         (["st", "st.x"], "2 outputs are named 'st.x'"),
-        (["ll"], "column 'll' is list<.*no tensor form"),
+        (["ll"], "column 'll' is a list of lists; get"),
         (["BIG"], "did you mean 'big'"),
         ({"x": Stack(["i", "f"])}, r"mixes 'i' \(int8\) with 'f' \(float64\).*dtype="),
         ({"x": Stack(["h"])}, "'h' is a list"),
