@@ -68,8 +68,12 @@ class StoredLeaf(NamedTuple):
     shape: Shape
 
     @property
+    def path(self) -> tuple[str, ...]:
+        return self.location.path
+
+    @property
     def name(self) -> str:
-        return ".".join(self.location.path)
+        return ".".join(self.path)
 
 
 class StoredPart(NamedTuple):

@@ -32,7 +32,9 @@ def random_value(rng, kind, nulls, nullable=True):
         return {field.name: random_value(rng, field.type, nulls, field.nullable) for field in kind}
     count = range(rng.choice([0, 1, 2, 5]))
     if pa.types.is_map(kind):
-        return [(random_value(rng, kind.key_type, 0), random_value(rng, kind.item_type, nulls)) for _ in count]
+        return [
+            (random_value(rng, kind.key_type, 0), random_value(rng, kind.item_type, nulls)) for _ in count
+        ]
     return [random_value(rng, kind.value_type, nulls) for _ in count]
 
 

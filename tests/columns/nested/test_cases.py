@@ -29,7 +29,12 @@ from tests.engines.arrow.decoders import decoding
 from tests.windows.helpers import assert_conforms
 
 STORED = Path(__file__).with_name("stored")
-EVENTS = [[{"item": 1, "price": 0.5}, None, {"item": 3, "price": None}], None, [], [{"item": 4, "price": 2.0}]]
+EVENTS = [
+    [{"item": 1, "price": 0.5}, None, {"item": 3, "price": None}],
+    None,
+    [],
+    [{"item": 4, "price": 2.0}],
+]
 SCORES = [[("b", 1.0), ("a", 2.0)], [], None, [("c", 3.0)]]
 TABLE = pa.table(
     {
@@ -144,7 +149,9 @@ def test_fields_are_matched_by_name_and_widened(tmp_path):
     assert (batch["e.a__values"], batch["e.b__values"]) == ([1, 3], [2, 2**40])
 
 
-@pytest.mark.parametrize("other", [[[{"a": "x"}]], [[{"a": [1]}]], [[{"a": {"b": 1}}]], [{"a": 1}], [[1]], [1]])
+@pytest.mark.parametrize(
+    "other", [[[{"a": "x"}]], [[{"a": [1]}]], [[{"a": {"b": 1}}]], [{"a": 1}], [[1]], [1]]
+)
 @pytest.mark.parametrize("spec", ["e", Column("e.a", fill=0), Column("e", raw=True)])
 def test_files_that_disagree_are_refused(tmp_path, other, spec):
     write(tmp_path, {"e": [[{"a": 1}]]}, {"e": other})
@@ -171,7 +178,9 @@ def test_a_spec_that_does_not_suit_the_column(folder, spec, message):
         Loader(folder, columns={"x": spec})
 
 
-@pytest.mark.parametrize("options", [{"shape": 6}, {"shape": (2, 0)}, {"shape": (2,), "length": 2}, {"width": 0}])
+@pytest.mark.parametrize(
+    "options", [{"shape": 6}, {"shape": (2, 0)}, {"shape": (2,), "length": 2}, {"width": 0}]
+)
 def test_options_that_make_no_sense(options):
     with pytest.raises(ArgumentError, match=next(iter(options))):
         Column("x", **options)
@@ -188,7 +197,9 @@ def test_options_that_make_no_sense(options):
 )
 def test_a_row_of_another_size_raises(tmp_path, rows, options, message):
     write(tmp_path, {"x": rows})
-    with pytest.raises(DataError, match=rf"part-0\.parquet, row group 0: column 'x' holds a list of {message}"):
+    with pytest.raises(
+        DataError, match=rf"part-0\.parquet, row group 0: column 'x' holds a list of {message}"
+    ):
         only_batch(tmp_path, [Column("x", **options)])
 
 
@@ -200,7 +211,9 @@ def test_nested_columns_come_only_when_named(folder):
 def test_nested_columns_leave_the_default_buffer_alone_and_warn_of_a_large_window(folder, tmp_path):
     plain = Catalog.scan(write(tmp_path / "plain", TABLE.select(["id", "flat"])))
     assert Catalog.scan(folder).row_bytes == plain.row_bytes
-    with pytest.warns(LoaderWarning, match=r"'steps', a window of 4 rows takes about 4\.0 GiB; pass shuffle_buffer=1 "):
+    with pytest.warns(
+        LoaderWarning, match=r"'steps', a window of 4 rows takes about 4\.0 GiB; pass shuffle_buffer=1 "
+    ):
         Loader(folder, columns=[Column("steps", length=2**26, width=2)], shuffle=True)
 
 

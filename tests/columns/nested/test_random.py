@@ -61,10 +61,15 @@ def by_row(rng, folder, columns, count, **more):
 
 def random_nested(rng, folder):
     events = pa.list_(random_type(rng, 2, "struct"))
-    kinds = {"events": events, "scores": random_type(rng, 2, "map"), "s": pa.struct({"n": pa.int16(), "in": events})}
+    kinds = {
+        "events": events,
+        "scores": random_type(rng, 2, "map"),
+        "s": pa.struct({"n": pa.int16(), "in": events}),
+    }
     nulls = rng.choice([0, 0.2, 0.2, 0.6])
     columns = {
-        name: pa.array([random_value(rng, kind, nulls) for _ in range(70)], kind) for name, kind in kinds.items()
+        name: pa.array([random_value(rng, kind, nulls) for _ in range(70)], kind)
+        for name, kind in kinds.items()
     }
     table = store(rng, folder, columns)
     return table, [leaf for name in kinds for leaf in leaves(name, kinds[name], table[name].to_pylist())]
@@ -122,7 +127,9 @@ def filled(values, count):
 
 
 def random_rows(rng, make):
-    return [None if rng.random() < 0.2 else [make() for _ in range(rng.choice([0, 1, 2, 5]))] for _ in range(70)]
+    return [
+        None if rng.random() < 0.2 else [make() for _ in range(rng.choice([0, 1, 2, 5]))] for _ in range(70)
+    ]
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
@@ -171,7 +178,9 @@ def test_stacked_lists(seed, tmp_path, target):
 def test_files_whose_types_were_inferred_from_a_few_rows(seed, tmp_path):
     """As pandas writes them: what is null or empty throughout a file has the null type there, or is absent."""
     rng = random.Random(seed)
-    kind = pa.list_(pa.struct({"a": pa.int64(), "in": pa.struct({"b": pa.string(), "c": pa.list_(pa.int64())})}))
+    kind = pa.list_(
+        pa.struct({"a": pa.int64(), "in": pa.struct({"b": pa.string(), "c": pa.list_(pa.int64())})})
+    )
     full = [[{"a": 1, "in": {"b": "x", "c": [2]}}]]
     files = [full, *([random_value(rng, kind, 0.5) for _ in range(2)] for _ in range(5))]
     rng.shuffle(files)
@@ -181,5 +190,9 @@ def test_files_whose_types_were_inferred_from_a_few_rows(seed, tmp_path):
     (batch,) = Loader(tmp_path, columns=[Column(name, raw=True) for name in expected])
     assert {name: array.to_pylist() for name, array in batch.items()} == expected
     flat = pa.table({name: expected[name] for name in ("e.a", "e.in.b")})
-    columns = {"a": "e.a", "b": Column("e.in.b", length=40, fill="?", mask=True), "c": Column("e.a", length=2)}
+    columns = {
+        "a": "e.a",
+        "b": Column("e.in.b", length=40, fill="?", mask=True),
+        "c": Column("e.a", length=2),
+    }
     assert_matches(tmp_path, flat, columns, shuffle=seed % 2 == 0, batch_size=4)

@@ -42,7 +42,10 @@ def test_dense_sparse_and_null_rows(seed, tmp_path, target):
     with target.running():
         found = by_row(rng, tmp_path, columns, 70, **target.arguments)
     for number, row in found:
-        assert row == {"v": dense[number] if stored[number] else [-1] * size, "v__valid": bool(stored[number])}
+        assert row == {
+            "v": dense[number] if stored[number] else [-1] * size,
+            "v__valid": bool(stored[number]),
+        }
 
 
 @pytest.mark.parametrize(
