@@ -31,12 +31,13 @@ class Contents:
     @property
     def types(self) -> dict[str, pa.DataType]:
         columns = (column for column in self.layout.columns if not pa.types.is_null(column.leaf.value_type))
-        return {column.leaf.name: column.raw_type for column in columns}
+        return {column.leaf.name: column.raw_type for column in columns if not column.leaf.nested}
 
     def check_types(self, catalog: Catalog) -> None:
         """Refuse files in which a value would not get the id or the number that it got in the fit."""
+        parts = {part.name: part for leaf in catalog.leaves.values() for part in leaf.parts}
         for column in self.layout.columns:
-            leaf = catalog.leaves.get(column.leaf.name)
+            leaf = (parts if column.leaf.nested else catalog.leaves).get(column.leaf.name)
             if leaf is not None and not leaf.problem and not leaf.unsupported:
                 _check_type(column, leaf, catalog.from_text)
 

@@ -65,7 +65,7 @@ def assemble(spec: BoundSpec, parts: Sequence[list[Any]]) -> dict[str, Any]:
     """One spec's outputs, from what `convert` gave for each of its columns."""
     name, values = spec.name, [part[0] for part in parts]
     outputs: dict[str, Any]
-    if spec.kind == "stack":
+    if spec.kind in ("stack", "stacked lists"):
         outputs = {name: np.stack(values, -1)}
     elif spec.kind == "keyed":
         lengths = [np.diff(v.offsets) if isinstance(v, Lists) else np.ones(len(v), np.int32) for v in values]
@@ -78,6 +78,8 @@ def assemble(spec: BoundSpec, parts: Sequence[list[Any]]) -> dict[str, Any]:
     else:
         # A copy, since the values may still be the caller's own, or Arrow's, which cannot be written.
         outputs = {name: only.copy() if isinstance(only, np.ndarray) else only}
+    if spec.columns[0].length and spec.kind != "keyed":
+        outputs[f"{name}__lengths"] = np.max([part[1] for part in parts], 0)
     for column, part in zip(spec.columns, parts, strict=True):
-        outputs |= {array.name: held for array, held in zip(column.arrays[1:], part[1:], strict=True)}
+        outputs |= {column.mask_name: part[-1]} if column.mask_name else {}
     return outputs

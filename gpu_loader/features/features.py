@@ -16,7 +16,7 @@ from gpu_loader.catalog.opening import open_catalog
 from gpu_loader.columns import Column, Columns, Keyed, Stack
 from gpu_loader.columns.fitted import FittedColumn
 from gpu_loader.columns.layout import BoundColumn, BoundSpec
-from gpu_loader.columns.resolve import bind_specs, is_pandas_index, resolve_layout
+from gpu_loader.columns.resolve import bind_specs, described, is_pandas_index, resolve_layout
 from gpu_loader.columns.vocabulary import Vocabulary
 from gpu_loader.errors import ArgumentError, ColumnError, DataError
 from gpu_loader.features import saving
@@ -76,7 +76,7 @@ class Features:
         ranks = RankGroup.of(group, "fit")
         threads = ranks.together(lambda: _threads(threads, group, progress))
         catalog = open_catalog(files, filesystem, filters, group=group, progress=progress)
-        bound = ranks.together(lambda: _bind(catalog, columns))
+        catalog, bound = ranks.together(lambda: _bind(catalog, columns))
         members = [column for spec in bound for column in spec.columns]
         fits = ranks.together(lambda: planning.plan_fit(members))
         found = Fit(catalog, *fits, ranks, threads, progress).run()
@@ -99,7 +99,7 @@ class Features:
             for at, column in enumerate(old.layout.columns)
             if column.spec.vocab and isinstance(column.spec, FittedColumn)
         }
-        members = [spec.columns[0] for spec in ranks.together(lambda: _bind(catalog, counted))]
+        members = [spec.columns[0] for spec in ranks.together(lambda: _bind(catalog, counted))[1]]
         found = Fit(catalog, planning.plan_extension(members), [], ranks, _threads(None, group, None)).run()
         new = {old.layout.columns[int(column.name)]: findings for column, (findings, _) in found.items()}
         specs = planning.specs_of(
@@ -112,6 +112,7 @@ class Features:
     ) -> Catalog:
         """The catalog that a `Loader` makes of these files: text is read with the fitted types."""
         catalog = open_catalog(files, filesystem, filters, group=group, text_types=self.types)
+        catalog = catalog.describing(self._contents.leaves)
         self._contents.check_types(catalog)
         return catalog
 
@@ -198,10 +199,12 @@ class Features:
         fitted = columns._contents if isinstance(columns, Features) else None
         catalog = open_catalog(files, None, None, text_types={**key_type, **(fitted.types if fitted else {})})
         if isinstance(columns, Features):
+            catalog = catalog.describing(columns._contents.leaves)
             columns._contents.check_types(catalog)
             columns = columns.columns
         elif columns is None:
             columns = [name for name in catalog.leaves if name != on and not is_pandas_index(name)]
+        catalog, columns = described(catalog, columns)
         return side_table(catalog, resolve_layout(catalog.leaves, columns), on, vocabulary)
 
     def save(self, path: _Path, *, filesystem: Any = None) -> str:
@@ -231,11 +234,12 @@ def _threads(threads: int | None, group: Any, progress: object) -> int:
     )
 
 
-def _bind(catalog: Catalog, columns: Columns | None) -> list[BoundSpec]:
+def _bind(catalog: Catalog, columns: Columns | None) -> tuple[Catalog, list[BoundSpec]]:
     if isinstance(columns, Features):
         raise ArgumentError("these features are fitted already; for new values, use features.extended(files)")
+    catalog, columns = described(catalog, columns)
     with catalog.explaining():
-        return bind_specs(catalog.leaves, columns)
+        return catalog, bind_specs(catalog.leaves, columns)
 
 
 def _portable(leaf: Leaf) -> Leaf:

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from gpu_loader.columns.dtypes import is_text
 from gpu_loader.columns.layout import BoundColumn
-from gpu_loader.engines.arrow.tables import leaf_chunks
+from gpu_loader.columns.nested_arrays import list_elements, with_elements
 from gpu_loader.errors import ArgumentError, ColumnError, DataError
-from gpu_loader.parquet.types import plain_type, storage_of
+from gpu_loader.features.nested_requests import field_of, holds_objects, nested_values
+from gpu_loader.parquet.types import is_list, plain_type, storage_of
 
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _REFUSED = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
@@ -30,19 +30,22 @@ def column_names(data: Any) -> Collection[str]:
 
 def request_column(column: BoundColumn, data: Any, names: Collection[str]) -> pa.Array:
     leaf = column.leaf
-    if leaf.name in names:
-        array = _as_array(leaf.name, data[leaf.name])
-    elif len(leaf.path) > 1 and leaf.path[0] in names:
-        array = _inside(column, _as_array(leaf.path[0], data[leaf.path[0]]))
-    else:
+    path = (leaf.name,) if leaf.name in names else leaf.path
+    if not path or path[0] not in names:
         raise ColumnError(
             f"the data has no column {leaf.name!r}; add it, with None where a value is unknown, or choose "
             "other outputs with only="
         )
-    if isinstance(array.type, _LISTS) == (leaf.nesting == "scalar") and array.null_count < len(array):
-        wanted = "one value" if leaf.nesting == "scalar" else "a list"
-        raise ColumnError(f"column {leaf.name!r} is {array.type} in the data; give {wanted} for each row")
-    return _conformed(column, array)
+    values = data[path[0]]
+    if isinstance(values, np.ndarray) and values.shape[1:] == column.spec.shape:
+        values = values.reshape(len(values), column.fixed)
+    if (leaf.is_whole or (leaf.route and len(path) > 1)) and holds_objects(values):
+        array = _as_array(leaf.name, nested_values(leaf, values, path[1:]))
+    else:
+        array = field_of(leaf, _as_array(path[0], values), path[1:])
+    if leaf.is_whole or (leaf.vector and pa.types.is_struct(array.type)):
+        return array
+    return _conformed(column, array, len(leaf.shape.sizes))
 
 
 def _as_array(name: str, values: Any) -> pa.Array:
@@ -72,31 +75,24 @@ def _from_python(values: Any) -> pa.Array:
         return pa.array(values, pa.list_(pa.uint64()) if nested else pa.uint64())
 
 
-def _inside(column: BoundColumn, parent: pa.Array) -> pa.Array:
-    if parent.null_count == len(parent):
-        return pa.nulls(len(parent))
-    try:
-        return leaf_chunks(pa.table({column.leaf.path[0]: parent}), column.leaf.path)[0]
-    except (*_REFUSED, AttributeError):
-        raise ColumnError(
-            f"the data has no column {column.leaf.name!r}: {column.leaf.path[0]!r} is {parent.type}; add it, "
-            "with None where a value is unknown"
-        ) from None
-
-
-def _conformed(column: BoundColumn, array: pa.Array) -> pa.Array:
+def _conformed(column: BoundColumn, array: pa.Array, depth: int) -> pa.Array:
+    """`depth` is the number of lists that its values must be in."""
     wanted = column.leaf.value_type
+    if array.null_count == len(array):
+        return array if array.type == wanted and not depth else pa.nulls(len(array))
+    if pa.types.is_dictionary(array.type):
+        return _conformed(column, array.dictionary_decode(), depth)
+    if is_list(array.type) != bool(depth):
+        levels = len(column.leaf.shape.sizes)
+        each = "a list" + " of lists" * (levels - 1) if levels else "one value"
+        within = " inside its lists" * (depth < levels)
+        raise ColumnError(
+            f"column {column.leaf.name!r} is {array.type}{within} in the data; give {each} for each row"
+        )
+    if depth:
+        return with_elements(array, _conformed(column, list_elements(array), depth - 1))
     if array.type == wanted:
         return array
-    if array.null_count == len(array):
-        return pa.nulls(len(array))
-    if pa.types.is_dictionary(array.type):
-        return _conformed(column, array.dictionary_decode())
-    if isinstance(array.type, _LISTS):
-        offsets = np.zeros(len(array) + 1, np.int64)
-        np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy(), out=offsets[1:])
-        elements = _conformed(column, storage_of(array.flatten()))
-        return pa.LargeListArray.from_arrays(offsets, elements, mask=array.is_null())
     if pa.types.is_floating(array.type) and not pa.types.is_floating(wanted) and not column.steps:
         # numpy and pandas have no other way to say that an integer or a string is missing.
         array = pc.if_else(pc.is_nan(array), None, array)

@@ -37,6 +37,7 @@ class Leaf:
     inner: tuple[int, ...] = ()  # For a list of lists, the sizes of the inner ones.
     nested: bool = False  # One of the `parts` of another leaf, or a vector. It is read only when named.
     vector: bool = False  # Spark ML's, from the four leaves of a struct.
+    route: tuple[str, ...] = ()  # For a field in a list or a map, each "struct", "list" and "map" above it.
     parts: tuple["Leaf", ...] = field(default=(), repr=False)
 
     @property

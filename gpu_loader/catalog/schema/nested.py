@@ -1,6 +1,7 @@
 """Columns that come only when they are named: what lists of structs, maps and lists of lists hold."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from gpu_loader.catalog.schema.file_schema import FileSchema, Location, StoredPart
 from gpu_loader.catalog.schema.leaves import Leaf, SchemaUse, common_shape, drift
+from gpu_loader.parquet.types import is_list
 
 NO_FIELD = "\0"
 """In a path, a field that no struct has."""
@@ -21,6 +23,7 @@ def with_parts(leaves: Mapping[str, Leaf], uses: Sequence[SchemaUse]) -> dict[st
         for at, part in enumerate(use.schema.parts, len(use.schema.leaves)):
             found.setdefault(part.outer, {}).setdefault(part.name, []).append((use, part, use.values[at]))
     completed = dict(leaves)
+    named = Counter(name for outer, parts in found.items() for name in parts if name != outer)
     for outer in found.keys() & leaves.keys():
         # A writer that saw only nulls in a field could not tell that it is a struct.
         parents = {held[0][1].path[:n] for held in found[outer].values() for n in range(len(held[0][1].path))}
@@ -30,9 +33,43 @@ def with_parts(leaves: Mapping[str, Leaf], uses: Sequence[SchemaUse]) -> dict[st
         )
         parts = [_unify_part(held, uses) for held in known if held]
         inside = sum(part.values for part in parts if not part.is_whole)
-        parts = [replace(part, values=inside) if part.is_whole else part for part in parts]
+        whole = next((part for part in parts if part.is_whole), None)
+        for at, part in enumerate(parts):
+            if part.is_whole:
+                parts[at] = replace(part, values=inside)
+            elif named[part.name] + (part.name in leaves) > 1:
+                problem = _named_twice(part.name, found[outer][part.name][0][0])
+                parts[at] = replace(part, problem=problem, mixed_numbers=False)
+            elif whole:
+                parts[at] = replace(part, route=_route_to(part, whole))
         completed[outer] = replace(leaves[outer], parts=tuple(parts))
     return completed
+
+
+def _route_to(part: Leaf, whole: Leaf) -> tuple[str, ...]:
+    """Empty if the files disagree about the whole, so that its type lacks this part."""
+    depth = len(whole.path)
+    route = (*["struct"] * (depth - 1), *_route(whole.value_type, part.path[depth:]))
+    return route if len(route) - route.count("list") == len(part.path) - 1 else ()
+
+
+def _route(kind: pa.DataType, path: Sequence[str]) -> Iterator[str]:
+    if path and pa.types.is_map(kind):
+        yield "map"
+        yield from _route(kind.key_type if path[0] == "key" else kind.item_type, path[1:])
+    elif path and is_list(kind):
+        yield "list"
+        yield from _route(kind.value_type, path)
+    elif path and pa.types.is_struct(kind) and (at := kind.get_field_index(path[0])) >= 0:
+        yield "struct"
+        yield from _route(kind.field(at).type, path[1:])
+
+
+def _named_twice(name: str, use: SchemaUse) -> str:
+    return (
+        f"two different columns are both named {name!r} in {use.example}; leave it out with columns=, or "
+        "rename one of them"
+    )
 
 
 def _is_untyped(part: StoredPart) -> bool:
@@ -45,8 +82,7 @@ def _unify_part(held: Sequence[tuple[SchemaUse, StoredPart, int]], uses: Sequenc
     shape, problem, mixed = common_shape(name, [(part, use.example) for use, part, _ in held])
     holders = {use.schema for use, _, _ in held}
     if len(holders) < len(held) or any(part.path != path for _, part, _ in held):
-        mixed, problem = False, f"two different columns are both named {name!r} in {first_use.example}"
-        problem += "; leave it out with columns=, or rename one of them"
+        mixed, problem = False, _named_twice(name, first_use)
     missing_in = None
     for use in (use for use in uses if use.schema not in holders):
         related = [

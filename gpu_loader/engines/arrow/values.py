@@ -39,7 +39,7 @@ def flatten(column: BoundColumn, chunks: Sequence[pa.Array]) -> Decoded:
 
 
 def _check_lengths(column: BoundColumn, lists: Decoded, wanted: int, asked: str) -> None:
-    lengths = np.diff(lists.offsets)
+    lengths = np.diff(np.asarray(lists.offsets))
     wrong = lengths != (wanted if lists.row_valid is None else lists.row_valid * wanted)
     if wrong.any():
         raise DataError(

@@ -76,7 +76,7 @@ def specs_of(
     specs: dict[str, Column | Stack | Keyed] = {}
     for each in bound:
         columns, first = list(map(spec_of, each.columns)), each.columns[0]
-        if each.kind == "stack":
+        if each.kind in ("stack", "stacked lists"):
             chosen = all(column.dtype_chosen for column in each.columns)
             specs[each.name] = Stack(columns, dtype=first.dtype if chosen else None)
         else:

@@ -130,12 +130,13 @@ def test_int96_times_in_a_list_of_structs(tmp_path):
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_a_field_that_older_files_lack_still_lines_up(tmp_path, shuffle):
+def test_a_field_that_older_files_lack_still_lines_up(tmp_path, shuffle, target):
     old, new = [[{"a": 1}] * 300, None, [{"a": 2}]], [[{"a": 3, "b": 7}]]
     write(tmp_path, {"e": old}, {"e": new}, {"e": old})
     with pytest.raises(ColumnError, match=r"'e\.b' is missing from .*part-0\.parquet"):
         Loader(tmp_path, columns=["e"])
-    batch = lists(only_batch(tmp_path, [Column("e", fill=-1)], shuffle=shuffle))
+    with target.running():
+        batch = lists(only_batch(tmp_path, [Column("e", fill=-1)], shuffle=shuffle, **target.arguments))
     assert batch["e.a__offsets"] == batch["e.b__offsets"]
     assert batch["e.b__values"] == [7 if a == 3 else -1 for a in batch["e.a__values"]]
     raw = only_batch(tmp_path, [Column("e", raw=True)])["e"].to_pylist()
@@ -201,6 +202,13 @@ def test_a_row_of_another_size_raises(tmp_path, rows, options, message):
         DataError, match=rf"part-0\.parquet, row group 0: column 'x' holds a list of {message}"
     ):
         only_batch(tmp_path, [Column("x", **options)])
+
+
+def test_a_plain_column_keeps_a_name_that_a_field_has_too(tmp_path):
+    write(tmp_path, {"e": [[{"a": 1}]], "e.a": [2]})
+    assert lists(only_batch(tmp_path, ["e.a"])) == {"e.a": [2]}
+    with pytest.raises(ColumnError, match=r"two different columns are both named 'e\.a'"):
+        Loader(tmp_path, columns=["e"])
 
 
 def test_nested_columns_come_only_when_named(folder):

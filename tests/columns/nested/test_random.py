@@ -176,7 +176,7 @@ def test_stacked_lists(seed, tmp_path, target):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_files_whose_types_were_inferred_from_a_few_rows(seed, tmp_path):
-    """As pandas writes them: what is null or empty throughout a file has the null type there, or is absent."""
+    """As pandas writes them: what is null throughout a file has the null type there, or is absent."""
     rng = random.Random(seed)
     kind = pa.list_(
         pa.struct({"a": pa.int64(), "in": pa.struct({"b": pa.string(), "c": pa.list_(pa.int64())})})
