@@ -42,7 +42,7 @@ def holds_objects(values: Any) -> bool:
 
 
 def nested_values(leaf: Leaf, rows: Any, path: Sequence[str]) -> list[Any]:
-    """Each row's share of a leaf. Arrow alone would take a map's dict for a struct, and its pairs for lists."""
+    """Each row's share of a leaf. Arrow would take a map's dict for a struct, and its pairs for lists."""
     route = ("struct",) * len(path) if leaf.is_whole else leaf.route
     picked = [_picked(leaf, row, route, path) for row in rows]
     return [_with_entries(leaf, row, leaf.value_type) for row in picked] if leaf.is_whole else picked

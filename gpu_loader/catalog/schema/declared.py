@@ -33,7 +33,12 @@ def declared_leaves(
 
     def settled(leaf: Leaf, stored: Leaf | None, problem: str | None) -> Leaf:
         for column, reason in refused.items():
-            problem = reason if f"{leaf.name}.".startswith(f"{column}.") else problem
+            # Iceberg's name for a field in a list has an "element" in it.
+            own, other = (
+                ".".join(step for step in name.split(".") if step != "element" or not leaf.nested)
+                for name in (leaf.name, column)
+            )
+            problem = reason if f"{own}.".startswith(f"{other}.") else problem
         leaf = replace(leaf, nulls=stored.nulls, values=stored.values) if stored else leaf
         message = f"column {leaf.name!r} {problem}; leave it out with columns="
         return replace(leaf, problem=message) if problem else leaf

@@ -34,14 +34,13 @@ def with_parts(leaves: Mapping[str, Leaf], uses: Sequence[SchemaUse]) -> dict[st
         parts = [_unify_part(held, uses) for held in known if held]
         inside = sum(part.values for part in parts if not part.is_whole)
         whole = next((part for part in parts if part.is_whole), None)
-        for at, part in enumerate(parts):
-            if part.is_whole:
-                parts[at] = replace(part, values=inside)
-            elif named[part.name] + (part.name in leaves) > 1:
-                problem = _named_twice(part.name, found[outer][part.name][0][0])
-                parts[at] = replace(part, problem=problem, mixed_numbers=False)
+        for at, leaf in enumerate(parts):
+            if leaf.is_whole:
+                parts[at] = replace(leaf, values=inside)
+            elif named[leaf.name] + (leaf.name in leaves) > 1 and not leaf.problem:
+                parts[at] = replace(leaf, problem=_named_twice(leaf.name, found[outer][leaf.name][0][0]))
             elif whole:
-                parts[at] = replace(part, route=_route_to(part, whole))
+                parts[at] = replace(leaf, route=_route_to(leaf, whole))
         completed[outer] = replace(leaves[outer], parts=tuple(parts))
     return completed
 
