@@ -42,8 +42,9 @@ def test_each_peer_reads_the_table(name, small):
     ("words", "expected"),
     [
         (["benchmarks.catalog_scan", "--files", "30", "--columns", "2"], "30 files of 2 columns"),
+        (["benchmarks.nested", "--rows", "2000", "--rounds", "1"], "as a list of structs, padded"),
         (["benchmarks.catalog_plan", "--row-groups", "1000", "--ranks", "8"], "1,000 row groups"),
     ],
 )
-def test_the_catalog_benchmarks(words, expected):
+def test_the_scripts_run(words, expected):
     assert expected in run(python("-m", *words), cwd=ROOT).stdout

@@ -91,7 +91,7 @@ def test_every_file_of_the_formats_own_tests(real_data, text):
 
 def test_the_text(tmp_path, text):
     vector = pa.array([[1, 2]] * 10, pa.list_(pa.float32(), 2))
-    columns = {"n": [None] + [1] * 9, "v": vector, "\x1b[2J": [[[1]]] * 10}
+    columns = {"n": [None] + [1] * 9, "v": vector, "\x1b[2J": [[[1]]] * 10, "e": [[{"a": 1}]] * 10}
     write(tmp_path, {**columns, "x": [1] * 10}, {**columns, "x": ["a"] * 10})
     output = text(tmp_path, "--ranks", 3, "--batch-size", 4)
     assert "\x1b" not in output
@@ -101,7 +101,8 @@ def test_the_text(tmp_path, text):
         "n int64 2 int64 [B]",
         "v fixed_size_list<float>[2] 0 float32 [B, 2]",
         "steps of 4 0-1 7 2 2 6 2",
-        "which has no tensor form",
+        "is a list of lists; get [B, k, n]",
+        "'e' is nested, and is left out unless",
         "part-0.parquet and string in",
         "nulls in 'n' become 0",
     ):

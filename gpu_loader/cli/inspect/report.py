@@ -74,6 +74,8 @@ def _column(leaf: Leaf) -> Report:
         outputs = [{"name": e.name, "dtype": e.dtype, "shape": [None, *e.shape]} for e in entries]
     except ColumnError as error:
         note = str(error)
+    if leaf.parts and not note:
+        note = f"column {leaf.name!r} is nested, and is left out unless columns= names it"
     if is_pandas_index(leaf.name):
         note = f"column {leaf.name!r} is pandas' index, and is left out unless columns= names it"
     return {
