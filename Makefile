@@ -12,7 +12,7 @@ include $(wildcard mk/*.mk)
 
 .venv/.demo: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python $(PIP_INSTALL) --editable '.[openmpi]'
+	$(BIN)/python $(PIP_INSTALL) --editable '.[openmpi,text]'
 	touch $@
 
 .venv/.test: .venv/.demo $(wildcard requirements/test*.txt)
