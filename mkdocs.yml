@@ -34,6 +34,7 @@ nav:
   - install.md
   - guarantees.md
   - files.md
+  - tables.md
   - columns.md
   - nested.md
   - features.md

@@ -4,8 +4,9 @@ from statistics import mean
 
 import pytest
 
-from benchmarks import peers, shuffle_quality
+from benchmarks import peers, shuffle_quality, tables
 from benchmarks.peer_loaders import PEERS
+from gpu_loader import Loader
 from gpu_loader.cli.bench.tables import table_files
 from tests.jobs import ROOT, python, run
 
@@ -48,3 +49,11 @@ def test_each_peer_reads_the_table(name, small):
 )
 def test_the_scripts_run(words, expected):
     assert expected in run(python("-m", *words), cwd=ROOT).stdout
+
+
+def test_the_tables_benchmark_deletes_the_shares_that_it_names(tmp_path, capsys):
+    written = tables.write_table(tables.Iceberg, tmp_path, 400)
+    rows = {percent: Loader(path).num_rows for percent, (path, _) in written["versions"].items()}
+    assert rows == {0: 400, 1: 396, 10: 360}
+    tables.measure(tables.Iceberg, written, rounds=1)
+    assert "Iceberg, 10% deleted" in capsys.readouterr().out

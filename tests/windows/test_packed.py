@@ -107,7 +107,8 @@ def test_any_pages_and_any_share_of_them(device, tmp_path, seed):
 
 
 @pytest.mark.parametrize(
-    ("distinct", "sizes"), [(255, {1}), (256, {2}), (32_767, {2}), (32_768, {2}), (65_535, {2}), (65_536, {0})]
+    ("distinct", "sizes"),
+    [(255, {1}), (256, {2}), (32_767, {2}), (32_768, {2}), (65_535, {2}), (65_536, {0})],
 )
 def test_the_last_code_and_the_null_after_it(device, packed, tmp_path, distinct, sizes):
     values = np.arange(3 * distinct + 9) % distinct - 7

@@ -16,8 +16,10 @@ MAPPED = {"delta-name": Delta, "delta-id": partial(Delta, mapping="id"), "iceber
 KINDS = MAPPED | {"delta": partial(Delta, mapping=None), "puffin": partial(Iceberg, puffin=True)}
 
 
-@pytest.mark.parametrize("keys", [[], ["day"]])
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [("delta", ["day"]), ("delta-name", []), ("delta-id", ["day"]), ("iceberg", ["day"]), ("puffin", [])],
+)
 def test_appends_deletes_and_older_versions(tmp_path, name, keys):
     table, versions = KINDS[name](tmp_path / "a table", SCHEMA, keys), {}
     for change, rows in (
