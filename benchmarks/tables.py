@@ -1,6 +1,6 @@
 """Read Delta and Iceberg tables, with and without deleted rows, beside the plain list of their files.
 
-python -m benchmarks.tables [--keep FOLDER] [--rows 2000000] [--rounds 9]
+python -m benchmarks.tables [--keep FOLDER] [--rows 2000000] [--rounds 7]
 """
 
 import argparse
@@ -68,7 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, help="keep the tables here, and use them again")
     parser.add_argument("--rows", type=int, default=2_000_000)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="gpu-loader-") as scratch:
         for kind in (Delta, Iceberg):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpu_loader import Catalog
+from gpu_loader import Catalog, Loader
 from gpu_loader.cli.main import main
 from gpu_loader.errors import ArgumentError, FileError
 from tests.catalog.tables import values, write, write_ids
@@ -30,6 +30,29 @@ def test_a_version_1_catalog_stays_readable():
     assert [leaf.value_type for leaf in catalog.leaves.values()] == [
         leaf.value_type for leaf in fresh.leaves.values()
     ]
+
+
+def test_a_version_2_catalog_stays_readable():
+    saved, kept = Catalog.load(STORED / "version-2.catalog"), [8, 18, 19, 28, 29, 30, 31, 34, 36, 37, 38, 39]
+    fresh = Catalog.scan(STORED / "nested", filters=[("id", "!=", 5)]).split([0.8, 0.2])[0]
+    fresh = fresh.sample(0.5, where=[("k", "=", "a")], seed=1).split([0.7, 0.3], by="id")[0]
+    assert saved.leaves == fresh.leaves
+    for catalog in (saved, fresh):
+        assert catalog.fingerprint == "cae4c96cc3f7e256df63f106f9a10caa"
+        (batch,) = Loader(catalog, columns=["id", "events.item"], device="cpu")
+        assert batch["id"].tolist() == kept
+        assert batch["events.item__values"].tolist() == [i for i in kept for _ in range(i % 3)]
+
+
+def test_a_stored_catalog_and_state_of_a_table_resume_at_the_same_row():
+    """Of ids 0 to 11, partitioned by `k`: 0, 5 and 9 were deleted, and `id` is the column's second name."""
+    catalog = Catalog.load(STORED / "version-2-table.catalog")
+    assert (catalog.table_version, catalog.fingerprint) == (3, "cb718f47fc1c355738fabb2819b5b99b@3")
+    assert values(catalog) == [6, 7, 8, 10, 11, 1, 2, 3, 4]
+    assert values(catalog, filters=[("k", "=", "007")]) == [1, 2, 3, 4]
+    loader = Loader(catalog, batch_size=2, columns=["id"], shuffle=True, device="cpu")
+    loader.load_state_dict(json.loads((STORED / "table-state-1.json").read_text()))
+    assert [batch["id"].tolist() for batch in loader] == [[1, 8], [4, 6], [7]]
 
 
 def test_a_loaded_or_pickled_catalog_is_the_same_catalog(data):
