@@ -47,6 +47,7 @@ nav:
   - subsets.md
   - object-stores.md
   - gpus.md
+  - keeping-data.md
   - performance.md
   - moving.md
   - troubleshooting.md

@@ -34,6 +34,7 @@ class Feed:
         self._budget, self._resident = 2 * buffer, resident
         self._fetching: _Queue = deque()
         self._decoding: _Queue = deque()
+        self._held_back: Window | None = None
         self._block = Block(0, {})
         self._at = 0
         self._copy_tail = False
@@ -76,6 +77,8 @@ class Feed:
             self.look_ahead()
             window, pending = self._decoding.popleft()
             self._block = self._receive(pending).slice(window.wanted.start, window.wanted.stop)
+            if self._held_back:
+                self.look_ahead()
         self._copy_tail = window.key is not None
 
     def look_ahead(self) -> None:
@@ -85,7 +88,13 @@ class Feed:
             self._decoding[-1][1].start()
 
     def _fetch(self) -> bool:
-        while self._has_room(self._fetching, 1) and (window := next(self._windows, None)):
+        while self._has_room(self._fetching, 1) and (window := self._held_back or next(self._windows, None)):
+            # Reading on into the next epoch would decode again what is just becoming resident.
+            earlier = (each for each, _ in (*self._decoding, *self._fetching))
+            if self._resident and self._resident.is_about_to_gain(window, earlier):
+                self._held_back = window
+                break
+            self._held_back = None
             self._fetching.append((window, self._builder.prepare(window, self._resident)))
         return bool(self._fetching)
 

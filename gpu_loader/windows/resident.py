@@ -6,7 +6,7 @@ would cost a copy and gain no hit. No batch ever shares memory with what is kept
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -55,8 +55,21 @@ class Resident:
     def look_up(self, window: Window) -> "Lookup | None":
         """None for a window that is simply streamed: none of it is here, and none of it is likely to fit."""
         found = Lookup(self, list(map(self._divide, window.pieces)))
-        least = min(piece.rows for piece in window.pieces) * self._bytes_seen
-        return found if found.hits or least <= (self.limit - self.nbytes) * self._rows_seen else None
+        return found if found.hits or self._may_fit(min(piece.rows for piece in window.pieces)) else None
+
+    def is_about_to_gain(self, window: Window, earlier: Iterable[Window]) -> bool:
+        """Whether rows that `window` lacks are likely to be here once the earlier ones are decoded."""
+        missing = (self._divide(piece).missing for piece in window.pieces)
+        lacking = {piece.group: piece for piece in missing if piece.rows and self._may_fit(piece.rows)}
+        return bool(lacking) and any(
+            max(start, lacking[group].start) < min(stop, lacking[group].stop)
+            for each in earlier
+            for group, start, stop in each.pieces
+            if group in lacking
+        )
+
+    def _may_fit(self, rows: int) -> bool:
+        return rows * self._bytes_seen <= (self.limit - self.nbytes) * self._rows_seen
 
     def _divide(self, piece: Piece) -> _Division:
         (group, start, stop), before, after = piece, list[_Kept](), list[_Kept]()

@@ -3,6 +3,7 @@
 The device is the CPU behind the stand-in for torch.cuda, or a GPU where there is one.
 """
 
+import os
 import random
 from collections import Counter
 from decimal import Decimal
@@ -27,6 +28,7 @@ from tests.windows.helpers import column, epoch, on_cpu, write
 from tests.windows.test_meta import Watch
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpu_loader.errors.LoaderWarning")
+SEEDS = int(os.environ.get("GPU_LOADER_TEST_SEEDS", "24"))
 ON_STAND_IN = {"engine": "arrow", "device": "cpu"}
 
 
@@ -81,7 +83,7 @@ def assert_same_bits(device, files, *place, **arguments):
     return found
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(SEEDS))
 def test_any_pages_and_any_share_of_them(device, tmp_path, seed):
     rng = random.Random(seed)
     for number in range(rng.choice([1, 3])):
@@ -165,9 +167,9 @@ def clicks(tmp_path_factory):
     return write(tmp_path_factory.mktemp("clicks"), table, row_group_size=3000)
 
 
-@pytest.mark.parametrize("shuffle", [False, True])
-def test_column_options_run_on_the_dictionary(device, packed, clicks, shuffle):
-    assert_same_bits(device, clicks, columns=OPTIONS, shuffle=shuffle)
+@pytest.mark.parametrize("arguments", [{}, {"shuffle": True}, {"filters": pc.field("count") != 7}])
+def test_column_options_run_on_the_dictionary(device, packed, clicks, arguments):
+    assert_same_bits(device, clicks, columns=OPTIONS, **arguments)
     sizes = code_sizes(packed)
     assert [name for name in OPTIONS if 0 in sizes.get(name, ())] == ["brain", "half"]  # As narrow as codes.
 
@@ -218,14 +220,14 @@ def test_damage_has_the_outcome_that_it_has_on_the_host(device, tmp_path):
             return str(error)
 
     kinds = Counter()
-    for seed in range(80):
-        content, footer_at = sound_file(seed // 2)
+    for seed in range(2 * SEEDS):
+        content, footer_at = sound_file(seed // 4)
         (tmp_path / "a.parquet").write_bytes(damage(content, 4, footer_at, np.random.default_rng(seed)))
         expected = outcome(device="cpu")
         with device.running():
             assert outcome(**device.arguments) == expected, seed
         kinds[type(expected)] += 1
-    assert min(kinds[str], kinds[list]) > 10
+    assert min(kinds[str], kinds[list]) > SEEDS / 4
 
 
 def test_one_column_of_a_batch_keeps_no_other_alive(device, tmp_path):

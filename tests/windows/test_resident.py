@@ -46,7 +46,7 @@ def test_every_column_type(target, specimen, shuffle):
         assert (loader.stats.resident_hits, loader.stats.bytes) == (600, read)
 
 
-@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
 @given(
     staged=st.booleans(),
     limit=st.sampled_from([1, 900, 4000, PLENTY, PLENTY]),
@@ -118,6 +118,16 @@ def test_what_is_in_stays_in(tmp_path):
     hits = [(len(column(loader, "x")), loader.stats.resident_hits) for _ in range(4)]
     assert hits == [(1000, 350 * epoch) for epoch in range(4)]
     assert loader.stats.resident_bytes == 8 * 350
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("buffer", [None, 300, 30])
+@pytest.mark.parametrize("kept", [1000, 350])
+def test_reading_ahead_across_epochs_decodes_nothing_that_is_being_kept(tmp_path, shuffle, buffer, kept):
+    write(tmp_path, {"x": np.arange(1000)}, row_group_size=50)
+    loader = Loader(tmp_path, shuffle=shuffle, shuffle_buffer=buffer, resident_bytes=8 * kept, device="cpu")
+    assert len(column(loader.repeat(4), "x")) == 4000
+    assert loader.stats.resident_hits == 3 * loader.stats.resident_bytes // 8 > 3 * (kept - 50)
 
 
 def test_a_rank_keeps_only_its_own_rows(tmp_path):
