@@ -104,6 +104,10 @@ def convert_values(column: BoundColumn, values: Array, valid: Array | None, xp: 
         )
     if valid is None and not spec.buckets and column.decoded_dtype == column.dtype:
         return values
+    if (
+        valid is None and column.ids and column.dtype not in FLOATS
+    ):  # Their number was checked against the type.
+        return values.astype(column.dtype)
     if values.dtype == np.uint64 and (spec.buckets or column.dtype == "int64"):
         values = values.view("int64")
     if spec.buckets:

@@ -2,6 +2,7 @@
 
 import math
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,7 @@ def default_dtype(decoded: str) -> str:
     return _SIGNED.get(decoded, decoded)
 
 
+@cache
 def integer_range(dtype: str) -> tuple[int, int]:
     """The least and the greatest value of an integer or bool type."""
     return (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

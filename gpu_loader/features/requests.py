@@ -1,6 +1,8 @@
 """A request's columns as Arrow arrays of the types that the fit read, or an error that says why not."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,8 @@ def request_column(column: BoundColumn, data: Any, names: Collection[str]) -> pa
             "other outputs with only="
         )
     values = data[path[0]]
+    if len(path) == 1 and (array := _plain_list(column, values)) is not None:
+        return array
     if isinstance(values, np.ndarray) and values.shape[1:] == column.spec.shape:
         values = values.reshape(len(values), column.fixed)
     if (leaf.is_whole or (leaf.route and len(path) > 1)) and holds_objects(values):
@@ -46,6 +50,19 @@ def request_column(column: BoundColumn, data: Any, names: Collection[str]) -> pa
     if leaf.is_whole or (leaf.vector and pa.types.is_struct(array.type)):
         return array
     return _conformed(column, array, len(leaf.shape.sizes))
+
+
+def _plain_list(column: BoundColumn, values: Any) -> pa.Array | None:
+    """Python's own form of the fitted type, for which Arrow need not infer a type or cast."""
+    leaf = column.leaf
+    if type(values) is not list or leaf.nesting != "scalar":
+        return None
+    kinds = set(map(type, values)) - {NoneType}
+    is_float = leaf.value_type in (pa.float32(), pa.float64()) and column.steps
+    if (kinds <= {str} and leaf.value_type == pa.string()) or (kinds <= {float} and is_float):
+        with suppress(*_REFUSED):  # The long way words the error.
+            return pa.array(values, leaf.value_type)
+    return None
 
 
 def _as_array(name: str, values: Any) -> pa.Array:

@@ -52,6 +52,9 @@ def test_a_scaled_number_may_outgrow_its_stored_type(tmp_path, kind):
     folder = write(tmp_path, {"x": pa.array([0, 10], kind)})
     features = Features.fit(folder, [Column("x", scale="minmax")])
     assert features.encode({"x": [1000, 2.5]})["x"].tolist() == [100, 0.25]
+    folder = write(tmp_path / "lists", {"x": pa.array([[0, 10]], pa.list_(kind))})
+    features = Features.fit(folder, [Column("x", scale="minmax")])
+    assert features.encode({"x": [[1000, 2.5]]})["x__values"].tolist() == [100, 0.25]
 
 
 def test_a_request_needs_only_the_columns_of_its_outputs(features):
