@@ -45,6 +45,7 @@ def test_each_peer_reads_the_table(name, small):
         (["benchmarks.catalog_scan", "--files", "30", "--columns", "2"], "30 files of 2 columns"),
         (["benchmarks.nested", "--rows", "2000", "--rounds", "1"], "as a list of structs, padded"),
         (["benchmarks.catalog_plan", "--row-groups", "1000", "--ranks", "8"], "1,000 row groups"),
+        (["benchmarks.features", "--scale", "0.0001", "--only", "fit", "epoch"], "the speed with buckets="),
     ],
 )
 def test_the_scripts_run(words, expected):
