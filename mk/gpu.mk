@@ -1,7 +1,7 @@
 # cuDF and CuPy: their stubs for mypy, their real host-side code, and all that needs a GPU.
 LINT_NEEDS += .venvs/stubs/.ready
-SLOW_SUITES += test-cudf-packages test-cuda-extras
-.PHONY: gpu-report test-gpu test-cudf-packages test-cuda-extras lint-docker
+SLOW_SUITES += test-cudf-packages test-cuda-extras test-gpu-report
+.PHONY: gpu-report test-gpu test-cudf-packages test-cuda-extras test-gpu-report lint-docker
 
 # Outside .venv, where the packages would count as installed although they lack their libraries.
 .venvs/stubs/.ready .venvs/stubs-oldest/.ready: .venvs/%/.ready: requirements/gpu-%.txt | .venv/.demo
@@ -24,9 +24,19 @@ test-cudf-packages: $(foreach end,cudf cudf-oldest stubs stubs-oldest,.venvs/$(e
 	MYPYPATH=.venvs/stubs .venvs/cudf/bin/python $(WITHOUT_A_DRIVER)
 	MYPYPATH=.venvs/stubs-oldest .venvs/cudf-oldest/bin/python $(WITHOUT_A_DRIVER)
 
-# Prints the table of docs/install.md. It reads the packages' metadata, and installs none of them.
+# Checks the table of docs/install.md. It reads the packages' metadata, and installs none of them.
 test-cuda-extras: .venvs/resolver/.ready
 	.venvs/resolver/bin/python -m pytest -m slow --capture no tests/test_cuda_extras.py
+
+# No more than `make gpu-report` may count on. About 1.5 GB, and more where torch is a CUDA build.
+.venvs/bare/.ready: requirements/gpu-report.txt | .venv/.test
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) --requirement $<
+	$(@D)/bin/python -m pip uninstall --quiet --yes filelock
+	touch $@
+
+test-gpu-report: .venvs/bare/.ready
+	$(BIN)/python -m pytest -m slow --capture no tests/benchmarks/test_gpu_report.py
 
 # These two run in the environment at hand, which needs pytest and a CUDA build of torch.
 test-gpu:

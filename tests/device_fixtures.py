@@ -25,7 +25,7 @@ class Target(NamedTuple):
 
 @pytest.fixture(
     params=[
-        pytest.param(Target("arrow", "cpu", False), id="arrow"),
+        pytest.param(Target("arrow", "cpu", False), id="arrow", marks=pytest.mark.rehearsal),
         pytest.param(Target("arrow", "cpu", True), id="arrow-to-stand-in"),
         pytest.param(Target("cudf", "cpu", True), id="cudf-stand-in"),
         pytest.param(Target("arrow", "cuda:0", False), id="arrow-to-cuda", marks=pytest.mark.gpu),

@@ -1,9 +1,13 @@
+import json
+from types import SimpleNamespace
+
 import pyarrow.compute as pc
 import pytest
 import torch
 
-from gpu_loader import Catalog
-from gpu_loader.cli.doctor import examination
+from gpu_loader import Catalog, Loader
+from gpu_loader.cli.bench.tables import ensure_table
+from gpu_loader.cli.doctor import examination, slowdown
 from gpu_loader.cli.doctor.ranks import Rank, placement_warnings
 from gpu_loader.cli.doctor.specimen import write_specimen
 from gpu_loader.cli.main import main
@@ -13,6 +17,7 @@ from tests.windows.helpers import write
 @pytest.fixture
 def small_specimen(monkeypatch):
     monkeypatch.setattr(examination, "write_specimen", lambda folder: write_specimen(folder, 10))
+    monkeypatch.setattr(slowdown, "ON_THE_CPU", slowdown.Sizes(400, 200, 100))
 
 
 @pytest.fixture
@@ -27,6 +32,38 @@ def test_without_a_gpu_it_passes_and_says_why_cudf_is_unavailable(tmp_path, caps
     assert "Launcher: none\n  rank 0: host" in report
     assert "cudf is unavailable: the device is the CPU" in report
     assert "arrow on cpu, speed on your files: " in report
+    assert "arrow on cpu, slowdown of a small model: " in report
+
+
+def test_json_holds_the_whole_report(capsys, no_gpu, small_specimen):
+    assert main(["doctor", "--json", "--seconds", "0.01"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["passed"], report["launcher"], report["ranks"][0]["device"]) == (True, "none", "cpu")
+    assert report["versions"]["torch"].startswith(torch.__version__)
+    absent, compared, timed = report["findings"]
+    assert (absent["engine"], absent["trial"], compared["passed"]) == ("cudf", "availability", True)
+    assert timed["figures"]["least"] <= timed["figures"]["slowdown"] <= timed["figures"]["greatest"]
+
+
+def test_an_engine_that_is_asked_for_must_be_usable(capsys, no_gpu, small_specimen):
+    assert main(["doctor", "--json", "--engine", "cudf"]) == 1
+    (finding,) = json.loads(capsys.readouterr().out)["findings"]
+    assert finding["text"].startswith("cudf is unavailable: the device is the CPU")
+
+
+def test_the_slowdown_is_the_time_that_the_loader_adds(tmp_path, monkeypatch):
+    clock, repeat, forward = [0], Loader.repeat, slowdown.Recommender.forward
+
+    def taking(seconds, result):
+        clock[0] += seconds
+        return result
+
+    monkeypatch.setattr(slowdown, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(slowdown.Recommender, "forward", lambda *given: taking(4, forward(*given)))
+    monkeypatch.setattr(Loader, "repeat", lambda self: (taking(1, batch) for batch in repeat(self)))
+    flat, sizes = ensure_table(tmp_path, "flat", 400), slowdown.Sizes(400, 4000, 100)
+    found = slowdown.measure_slowdown(flat, sizes, "arrow", torch.device("cpu"), 1)
+    assert found == slowdown.Slowdown(0.25, 0.25, 0.25, 20, 25)
 
 
 def test_bad_arguments(tmp_path, capsys):
@@ -39,8 +76,9 @@ def test_bad_arguments(tmp_path, capsys):
 def test_both_engines_are_compared_and_timed(tmp_path, gpu, small_specimen):
     catalog = Catalog.scan(write(tmp_path, {"x": range(100)}))
     findings = list(examination.examine(torch.device("cpu"), catalog, 0.05))
-    assert [finding.passed for finding in findings] == [True] * 6
-    assert findings[-1].text.startswith("cudf on cpu, speed on your files")
+    assert [finding.passed for finding in findings] == [True] * 8
+    assert findings[-2].text.startswith("cudf on cpu, speed on your files")
+    assert (findings[-1].engine, findings[-1].trial) == ("cudf", "slowdown of a small model")
 
 
 def test_a_fault_that_the_first_use_misses_fails_the_doctor(gpu, capsys, no_gpu, small_specimen):
@@ -48,7 +86,7 @@ def test_a_fault_that_the_first_use_misses_fails_the_doctor(gpu, capsys, no_gpu,
         return table.set_column(0, "0", pc.if_else(pc.equal(table["0"], 99), 0, table["0"]))
 
     gpu.on_read = wrong_in_the_last_file
-    assert main(["doctor"]) == 1
+    assert main(["doctor", "--seconds", "0"]) == 1
     assert "cudf on cpu, every column type: FAILED: id differ" in capsys.readouterr().out
 
 
@@ -66,7 +104,7 @@ def test_ranks_that_share_a_gpu_or_have_one_core():
 
 def test_under_mpirun_rank_0_reports_every_rank():
     jobs = pytest.importorskip("tests.jobs")
-    command = jobs.mpirun(2, "-m", "gpu_loader", "doctor")
+    command = jobs.mpirun(2, "-m", "gpu_loader", "doctor", "--seconds", "0")
     command[command.index("none")] = "hwthread:overload-allowed"
     report = jobs.run(command, env={"CUDA_VISIBLE_DEVICES": ""}).stdout
     assert report.count("Versions") == 1

@@ -83,9 +83,9 @@ def test_a_loader_on_gpu_1_opens_no_context_on_gpu_0(wide, engine):
     subprocess.run([sys.executable, "-c", script, wide, engine], cwd=ROOT, check=True, timeout=240)
 
 
-def test_the_doctor_passes():
-    command = [sys.executable, "-m", "gpu_loader", "doctor"]
+def test_the_doctor_passes(engine):
+    command = [sys.executable, "-m", "gpu_loader", "doctor", "--engine", engine, "--seconds", "0"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=280)
     print(done.stdout, done.stderr)
     assert done.returncode == 0
-    assert "arrow on cuda:0, every column type: equal to the CPU's" in done.stdout
+    assert f"{engine} on cuda:0, every column type: equal to the CPU's" in done.stdout

@@ -3,8 +3,9 @@
 import argparse
 import json
 import math
+from dataclasses import asdict
 
-from gpu_loader.cli.doctor.examination import Finding, examine
+from gpu_loader.cli.doctor.examination import AVAILABILITY, ENGINES, Finding, examine
 from gpu_loader.cli.doctor.ranks import Rank, gather_ranks, placement_warnings
 from gpu_loader.cli.doctor.versions import versions
 from gpu_loader.cli.source_flags import add_source_flags, open_catalog
@@ -18,8 +19,10 @@ from gpu_loader.world.devices import resolve_device
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", nargs="?", help="also compare and time the engines on these files")
     parser.add_argument(
-        "--seconds", type=float, default=3, help="how long to time each engine; 0 skips that (default: 3)"
+        "--seconds", type=float, default=3, help="about how long each timing takes; 0 skips them (default: 3)"
     )
+    parser.add_argument("--engine", choices=ENGINES, help="examine only this engine, which must be usable")
+    parser.add_argument("--json", action="store_true", help="print the report as one JSON document")
     add_source_flags(parser)
 
 
@@ -34,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     ranks = gather_ranks(Rank.here(world, device))
 
     def say(*lines: object) -> None:
-        if world.rank == 0:
+        if world.rank == 0 and not args.json:
             print(*lines, sep="\n", flush=True)
 
     say("Versions", *(f"  {name} {number}" for name, number in versions().items()))
@@ -43,20 +46,31 @@ def run(args: argparse.Namespace) -> int:
         say(f"  warning: {warning}")
     say("Engines" if world.size == 1 else "Engines, on rank 0")
     findings = []
-    for finding in examine(device, catalog, args.seconds):
+    for finding in examine(device, catalog, args.seconds, args.engine):
         findings.append(finding)
         say(f"  {finding.text}")
-    failed = False
-    for rank, text in enumerate(all_gather_bytes(json.dumps(findings).encode())):
-        for finding in map(Finding._make, json.loads(text)):
-            failed |= not finding.passed
-            if rank and (not finding.passed or _is_news(finding, findings)):
-                say(f"  rank {rank}: {finding.text}")
+    gathered = all_gather_bytes(json.dumps(list(map(asdict, findings))).encode())
+    of_all = [(rank, Finding(**fields)) for rank, text in enumerate(gathered) for fields in json.loads(text)]
+    failed = not all(finding.passed for _, finding in of_all)
+    for rank, finding in of_all:
+        if rank and (not finding.passed or _is_news(finding, findings)):
+            say(f"  rank {rank}: {finding.text}")
     say("Some checks failed." if failed else f"All checks passed on {world.size} rank(s).")
+    if args.json and world.rank == 0:
+        report = {
+            "version": 1,
+            "passed": not failed,
+            "versions": versions(),
+            "launcher": launch.launcher,
+            "ranks": list(map(asdict, ranks)),
+            "warnings": placement_warnings(ranks),
+            "findings": [{"rank": rank, **asdict(finding)} for rank, finding in of_all],
+        }
+        print(json.dumps(report, indent=2), flush=True)
     # Every rank has the status of all, so none may end the job before rank 0 has said why.
     all_gather_bytes(b"")
     return int(failed)
 
 
 def _is_news(finding: Finding, of_rank_0: list[Finding]) -> bool:
-    return finding.text.startswith("cudf is unavailable") and finding not in of_rank_0
+    return finding.trial == AVAILABILITY and finding not in of_rank_0
