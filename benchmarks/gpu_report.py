@@ -36,7 +36,7 @@ class Step(NamedTuple):
 
 def gpu_test_files() -> list[str]:
     """Only these are collected, since other tests import packages that a GPU machine may lack."""
-    mention = re.compile(r"pytest\.mark\.gpu|def test\w+\([^)]*\btarget\b")
+    mention = re.compile(r"pytest\.mark\.gpu|\btarget\.running\(|assert_conforms\(target")
     found = (path for path in sorted(ROOT.glob("tests/**/test_*.py")) if mention.search(path.read_text()))
     return [str(path.relative_to(ROOT)) for path in found]
 

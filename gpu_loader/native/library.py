@@ -117,7 +117,7 @@ def _compile_once(
 @contextmanager
 def _in_turn(path: Path) -> Iterator[None]:
     with ExitStack() as held:
-        with suppress(OSError, NotImplementedError):  # A timeout is an OSError too.
+        with suppress(OSError, NotImplementedError, ImportError):  # A timeout is an OSError too.
             from filelock import FileLock
 
             path.parent.mkdir(parents=True, exist_ok=True)
