@@ -11,7 +11,9 @@ from tests.jobs import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-ROWS = re.findall(r"(?m)^\| (2\.[\d., ]+) \| `(cuda1\d)` \| ([\d.]+) \|$", (ROOT / "docs/install.md").read_text())
+ROWS = re.findall(
+    r"(?m)^\| (2\.[\d., ]+) \| `(cuda1\d)` \| ([\d.]+) \|$", (ROOT / "docs/install.md").read_text()
+)
 DOCUMENTED = [(torch, extra, cudf) for torches, extra, cudf in ROWS for torch in torches.split(", ")]
 
 
@@ -40,6 +42,7 @@ def test_the_extra_resolves_beside_torch(torch, extra, cudf):
     shown = ("torch", f"pylibcudf-cu{major}", f"cupy-cuda{major}x")
     print(f"\n{extra}:", ", ".join(f"{name} {pins[name]}" for name in shown), end=" ")
     assert pins[shown[1]].startswith(f"{cudf}.")
+    assert any("nvjitlink" in name for name in pins)  # pylibcudf 26.6 needs it, and does not say so.
     # An extra for another major version of CUDA than torch's may resolve too, and would load two runtimes.
     runtimes = {version.split(".")[0] for name, version in pins.items() if "cuda-runtime" in name}
     assert runtimes == {major}

@@ -46,9 +46,20 @@ def test_without_cudf_only_its_tests_run():
     assert [step.name for step in steps if "cudf" in step.name] == ["tests, cudf"]
 
 
+HIDING_PYTEST = """
+import sys
+from importlib.machinery import PathFinder
+
+hidden, find = sys.argv.pop(1).split(), PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in hidden else find(name, *rest)
+import pytest
+
+sys.exit(pytest.main())
+"""
+
+
 def collected(*paths, without=()):
-    script = f"import sys; sys.modules.update(dict.fromkeys({without})); import pytest; sys.exit(pytest.main())"
-    command = python("-c", script, "--collect-only", "-q", "-m", "gpu", *paths)
+    command = python("-c", HIDING_PYTEST, " ".join(without), "--collect-only", "-q", "-m", "gpu", *paths)
     output = run(command, cwd=ROOT, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, timeout=280).stdout
     return set(re.findall(r"(?m)^tests/.*::.*", output))
 

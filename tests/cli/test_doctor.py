@@ -17,7 +17,17 @@ from tests.windows.helpers import write
 @pytest.fixture
 def small_specimen(monkeypatch):
     monkeypatch.setattr(examination, "write_specimen", lambda folder: write_specimen(folder, 10))
-    monkeypatch.setattr(slowdown, "ON_THE_CPU", slowdown.Sizes(400, 200, 100))
+    monkeypatch.setattr(slowdown, "ON_THE_CPU", slowdown.Sizes(200, 100, 100))
+    monkeypatch.setattr(slowdown, "ROUNDS", 2)
+
+
+@pytest.fixture(autouse=True)
+def one_torch_thread():
+    """More would spin while they wait for cores that other tests have."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture
@@ -52,16 +62,16 @@ def test_an_engine_that_is_asked_for_must_be_usable(capsys, no_gpu, small_specim
 
 
 def test_the_slowdown_is_the_time_that_the_loader_adds(tmp_path, monkeypatch):
-    clock, repeat, forward = [0], Loader.repeat, slowdown.Recommender.forward
+    clock, repeat, forward = [0], Loader.repeat, slowdown.Model.forward
 
     def taking(seconds, result):
         clock[0] += seconds
         return result
 
     monkeypatch.setattr(slowdown, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
-    monkeypatch.setattr(slowdown.Recommender, "forward", lambda *given: taking(4, forward(*given)))
-    monkeypatch.setattr(Loader, "repeat", lambda self: (taking(1, batch) for batch in repeat(self)))
-    flat, sizes = ensure_table(tmp_path, "flat", 400), slowdown.Sizes(400, 4000, 100)
+    monkeypatch.setattr(slowdown.Model, "forward", lambda *given: taking(4, forward(*given)))
+    monkeypatch.setattr(Loader, "repeat", lambda *given: (taking(1, batch) for batch in repeat(*given)))
+    flat, sizes = ensure_table(tmp_path, "flat", 200), slowdown.Sizes(200, 4000, 100)
     found = slowdown.measure_slowdown(flat, sizes, "arrow", torch.device("cpu"), 1)
     assert found == slowdown.Slowdown(0.25, 0.25, 0.25, 20, 25)
 

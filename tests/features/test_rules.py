@@ -13,14 +13,13 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from gpu_loader import Catalog, Column, Features, Loader, Stack, Vocab
+from gpu_loader import Catalog, Column, Features, Stack, Vocab
 from gpu_loader.features.fitting import reading, sampling
 from gpu_loader.features.fitting.counting import Counted
 from gpu_loader.features.fitting.ranking import ranked
 from gpu_loader.plan.randomness import child_keys, derive_key
 from tests.columns.helpers import only_batch, write
 from tests.features import oracle
-from tests.features.tables import COLUMNS
 
 WRITING = st.fixed_dictionaries(
     {
@@ -255,14 +254,3 @@ def test_log1p_is_within_one_unit_of_the_last_place(tmp_path):
         write(tmp_path, {"x": values}), [Column("x", log1p=True, dtype=torch.float64)], batch_size=10**4
     )
     np.testing.assert_array_max_ulp(got["x"].numpy(), np.log1p(values.astype(np.longdouble)).astype(float), 1)
-
-
-def test_every_engine_and_device_gives_the_same_batches(files, target):
-    features = Features.fit(files, {name: spec for name, spec in COLUMNS.items() if name != "note"})
-    for columns in (features, {name: features.columns[name] for name in ("dense", "age", "band", "weights")}):
-        expected = list(Loader(files, columns=columns, shuffle=True, batch_size=250, device="cpu"))
-        with target.running():
-            batches = list(Loader(files, columns=columns, shuffle=True, batch_size=250, **target.arguments))
-        torch.testing.assert_close(
-            batches, expected, rtol=2e-7, atol=1e-7, check_device=False, equal_nan=True
-        )

@@ -22,7 +22,7 @@ def _on_stream(stream, what):
 
 
 class Table:
-    def __init__(self, columns, num_rows=None):
+    def __init__(self, columns, /):
         self._columns = tuple(columns)
 
     def num_rows(self):
@@ -124,7 +124,7 @@ def _open(options):
 class ChunkedParquetReader:
     """The package must not use it. These are the reasons."""
 
-    def __init__(self, options, stream=None, mr=None, chunk_read_limit=0, pass_read_limit=1024000000):
+    def __init__(self, options, stream=None, *, chunk_read_limit=0, pass_read_limit=1024000000):
         content = bytes(options._source._content())
         footer = FooterParser().parse(content[-_open(options).metadata.serialized_size - 8 :], "a source")
         zstd = footer.chunks[footer.chunks["codec"] == codecs.ZSTD]

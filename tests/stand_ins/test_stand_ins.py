@@ -49,8 +49,10 @@ def by_name(node):
 def assert_same_parameters(function, node):
     parameters = inspect.signature(inspect.unwrap(function)).parameters.values()
     names = [argument.arg for argument in node.args.args]
-    # Later releases add optional parameters at the end.
-    assert [parameter.name for parameter in parameters] == names[: len(parameters)]
+    # Later releases add optional parameters.
+    for at, parameter in enumerate(parameters):
+        if parameter.kind is not parameter.POSITIONAL_ONLY:
+            assert parameter.name in (names if parameter.kind is parameter.KEYWORD_ONLY else [names[at]])
     assert sum(p.default is p.empty for p in parameters) == len(names) - len(node.args.defaults)
 
 

@@ -9,17 +9,21 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from gpu_loader.cli.bench.tables import DENSE, SPARSE
-from gpu_loader.cli.demo.model import Recommender
-from gpu_loader.cli.demo.roles import Roles
+from gpu_loader.columns import Column, Columns, Stack
 from gpu_loader.loader import Loader
 from gpu_loader.pipeline.batches import Batch
 
 ROUNDS = 5
-_ROLES = Roles("label", list(DENSE), list(SPARSE), [], [], [])
-_LEARNING_RATE = 0.01
+_BUCKETS, _WIDTH, _LEARNING_RATE = 2048, 16, 0.01
+_COLUMNS: Columns = {
+    "dense": Stack(DENSE),
+    "sparse": Stack([Column(name, buckets=_BUCKETS) for name in SPARSE], dtype=torch.int32),
+    "label": Column("label", dtype=torch.float32),
+}
 
 
 class Sizes(NamedTuple):
@@ -29,7 +33,7 @@ class Sizes(NamedTuple):
 
 
 # A round is at least an epoch, and a CPU trains far more slowly.
-ON_A_GPU, ON_THE_CPU = Sizes(2_000_000, 1_000_000, 16384), Sizes(20_000, 10_000, 1024)
+ON_A_GPU, ON_THE_CPU = Sizes(2_000_000, 1_000_000, 16384), Sizes(8192, 4096, 512)
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,7 @@ def measure_slowdown(flat: Path, sizes: Sizes, engine: Any, device: torch.device
     """The loader is closed while the model trains without it, so none of its work is hidden there."""
     trainer = _Trainer(device)
     options: dict[str, Any] = {"batch_size": sizes.batch, "shuffle_buffer": sizes.buffer, "engine": engine}
-    loader = Loader(
-        flat, 0, 1, columns=_ROLES.columns(), shuffle=True, drop_last=True, device=device, **options
-    )
+    loader = Loader(flat, 0, 1, columns=_COLUMNS, shuffle=True, drop_last=True, device=device, **options)
     with loader:
         ready = list(loader)
     epoch = len(ready)
@@ -73,9 +75,27 @@ def measure_slowdown(flat: Path, sizes: Sizes, engine: Any, device: torch.device
     return Slowdown(median(slowdowns), min(slowdowns), max(slowdowns), *rates)
 
 
+class Model(nn.Module):
+    """An embedding for each id, and three layers over those and the numbers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = nn.Embedding(len(SPARSE) * _BUCKETS, _WIDTH)
+        self.firsts = nn.Buffer(_BUCKETS * torch.arange(len(SPARSE)))
+        inputs = len(DENSE) + len(SPARSE) * _WIDTH
+        self.layers = nn.Sequential(
+            nn.Linear(inputs, 256), nn.ReLU(), nn.Linear(256, 64), nn.ReLU(), nn.Linear(64, 1)
+        )
+
+    def forward(self, batch: Batch) -> Tensor:
+        vectors = self.table(batch["sparse"] + self.firsts).flatten(1)
+        logits: Tensor = self.layers(torch.cat([batch["dense"], vectors], 1))
+        return logits.squeeze(1)
+
+
 class _Trainer:
     def __init__(self, device: torch.device) -> None:
-        self._device, self._model = device, Recommender(_ROLES).to(device)
+        self._device, self._model = device, Model().to(device)
         self._weights = list(self._model.parameters())
 
     def seconds(self, batches: Iterator[Batch], steps: int) -> float:

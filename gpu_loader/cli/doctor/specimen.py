@@ -12,7 +12,7 @@ from gpu_loader.columns import Column, Keyed, Stack, Vocab
 
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 _FLOATS = (0.0, -0.0, 1e-40, -1e-45, 1.1754943e-38, 1e-50, 0.1, 2049.0000001, np.nan, np.inf, -np.inf)
-# Each file is written in another way, and the last two cannot share a read with the first two.
+# Each file is written in another way.
 _WRITERS: tuple[dict[str, Any], ...] = (
     {"compression": "snappy"},
     {"compression": "zstd", "write_page_checksum": True, "write_page_index": True, "data_page_size": 512},

@@ -1,6 +1,8 @@
 """How the cudf engine reads, and what it holds meanwhile, on the stand-in."""
 
 import gc
+from contextlib import suppress
+from importlib import import_module
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +12,7 @@ import torch
 from gpu_loader import Column, DeviceError, Loader, Vocab
 from gpu_loader.cli.doctor.specimen import COLUMNS
 from gpu_loader.engines.cudf import packing
-from tests.stand_ins import cuda, rmm
+from tests.stand_ins import cuda, pylibcudf, rmm
 from tests.windows.helpers import assert_same_batches, column, on_cpu, write
 
 CUDF = {"engine": "cudf", "device": "cpu"}
@@ -94,6 +96,40 @@ def test_rmms_default_is_replaced_and_the_users_choice_is_kept(tmp_path, gpu):
     chosen = gpu.memory_resource = object()
     list(Loader(tmp_path, **CUDF))
     assert gpu.memory_resource is chosen
+
+
+def by_path(reader, patch):
+    patch.setattr(reader, "_InMemory", lambda content: "part-0.parquet")
+
+
+def in_passes(limit):
+    def read(options, stream):
+        pylibcudf.ChunkedParquetReader(options, stream, pass_read_limit=limit)
+        return pylibcudf.read_parquet(options, stream)
+
+    return lambda reader, patch: patch.setattr(reader.plc.io.parquet, "read_parquet", read)
+
+
+def on_rmms_default(reader, patch):
+    patch.setattr(reader.rmm.mr, "set_current_device_resource", lambda resource: None)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "hazard"),
+    [
+        (by_path, "waits on the stream where torch trains"),
+        (in_passes(2**30), "can hang on zstd"),
+        (in_passes(0), "holds the GIL"),
+        (on_rmms_default, "waits for the whole device"),
+    ],
+)
+def test_the_stand_in_would_catch_the_engine_in_each_mistake(tmp_path, gpu, monkeypatch, mistake, hazard):
+    write(tmp_path, {"x": [1, 2]}, compression="zstd", data_page_version="2.0")
+    mistake(import_module("gpu_loader.engines.cudf.reader"), monkeypatch)
+    with suppress(cuda.Hazard):
+        list(Loader(tmp_path, **CUDF))
+    assert hazard in gpu.hazards[0]
+    gpu.hazards.clear()
 
 
 def test_bytes_are_counted_as_arrow_counts_them(specimen, gpu):
