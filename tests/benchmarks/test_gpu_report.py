@@ -50,8 +50,14 @@ HIDING_PYTEST = """
 import sys
 from importlib.machinery import PathFinder
 
-hidden, find = sys.argv.pop(1).split(), PathFinder.find_spec
-PathFinder.find_spec = lambda name, *rest: None if name in hidden else find(name, *rest)
+hidden = sys.argv.pop(1).split()
+
+class Finder(PathFinder):
+    @classmethod
+    def find_spec(cls, name, *rest):
+        return None if name in hidden else super().find_spec(name, *rest)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
 import pytest
 
 sys.exit(pytest.main())
