@@ -34,18 +34,11 @@ class Step(NamedTuple):
     parse: Callable[[str], Any] = str
 
 
-def gpu_test_files() -> list[str]:
-    """Only these are collected, since other tests import packages that a GPU machine may lack."""
-    mention = re.compile(r"pytest\.mark\.gpu|\btarget\.running\(|assert_conforms\(target")
-    found = (path for path in sorted(ROOT.glob("tests/**/test_*.py")) if mention.search(path.read_text()))
-    return [str(path.relative_to(ROOT)) for path in found]
-
-
 def steps_for(machine: dict[str, Any], parts: Sequence[str], data: str) -> list[Step]:
     """cuDF's come last, because they have more ways to hang."""
     on_gpu, with_cudf = "gpu" in machine, machine.get("cudf_obstacles") == []
     pytest = ["-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
-    pytest += ["-m", "gpu" if on_gpu else "gpu or rehearsal", *gpu_test_files(), "-k"]
+    pytest += ["-p", "tests.gpu_collection", "-m", "gpu" if on_gpu else "gpu or rehearsal", "-k"]
     steps = []
     for engine in ("arrow", "cudf"):
         doctor = ["-m", "gpu_loader", "doctor", "--json", "--engine", engine]

@@ -4,14 +4,16 @@ import json
 import os
 import re
 import time
+from pathlib import Path
 
 import pytest
 
 from benchmarks import gpu_report
-from benchmarks.gpu_report import PARTS, Step, gpu_test_files, run_steps, steps_for
+from benchmarks.gpu_report import PARTS, Step, run_steps, steps_for
 from tests.jobs import ROOT, python, run
 
 ABSENT = ("tqdm", "tabulate", "filelock", "polars", "duckdb", "hypothesis", "pandas", "xxhash", "psutil")
+PLUGIN = ("-p", "tests.gpu_collection")
 
 
 def test_a_failure_a_crash_or_a_hang_loses_only_its_own_step(tmp_path):
@@ -64,19 +66,20 @@ sys.exit(pytest.main())
 """
 
 
-def collected(*paths, without=()):
-    command = python("-c", HIDING_PYTEST, " ".join(without), "--collect-only", "-q", "-m", "gpu", *paths)
+def collected(*options, without=()):
+    command = python("-c", HIDING_PYTEST, " ".join(without), "--collect-only", "-q", "-m", "gpu", *options)
     output = run(command, cwd=ROOT, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, timeout=280).stdout
     return set(re.findall(r"(?m)^tests/.*::.*", output))
 
 
-def test_the_gpu_tests_import_only_what_a_gpu_machine_has():
-    assert len(collected(*gpu_test_files(), without=ABSENT)) > 60
+def test_the_main_gpu_tests_import_only_what_a_gpu_machine_has():
+    files = {Path(test.partition("::")[0]).stem for test in collected(*PLUGIN, without=ABSENT)}
+    assert files >= {f"test_{name}" for name in ("arrays", "conformance", "on_cuda", "packed", "resident")}
 
 
 @pytest.mark.slow
 def test_no_gpu_test_is_left_out():
-    assert collected(*gpu_test_files()) == collected("tests")
+    assert collected(*PLUGIN) == collected()
 
 
 @pytest.mark.slow
