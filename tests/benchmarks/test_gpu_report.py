@@ -68,7 +68,8 @@ sys.exit(pytest.main())
 
 def collected(*options, without=()):
     command = python("-c", HIDING_PYTEST, " ".join(without), "--collect-only", "-q", "-m", "gpu", *options)
-    output = run(command, cwd=ROOT, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, timeout=280).stdout
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} if without else {}
+    output = run(command, cwd=ROOT, env=env, timeout=280).stdout
     return set(re.findall(r"(?m)^tests/.*::.*", output))
 
 
@@ -91,7 +92,7 @@ def test_a_rehearsal_with_few_packages_and_no_data(tmp_path):
     env = {
         "CUDA_VISIBLE_DEVICES": "",
         "GPU_LOADER_TEST_DATA": os.devnull,
-        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        "NUMBA_CACHE_DIR": str(tmp_path / "kernels"),
     }
     command = ["make", "gpu-report", f"PYTHON={bare}", f"REPORT_OPTIONS=--folder {tmp_path}"]
     print(run(command, cwd=ROOT, env=env, timeout=480).stdout)
