@@ -47,6 +47,10 @@ class Features:
     _contents: Contents
 
     def __post_init__(self) -> None:
+        if not isinstance(self._contents, Contents):
+            raise ArgumentError(
+                "make features with Features.fit(files, columns), or with Features.load(path)"
+            )
         self._contents.layout  # noqa: B018 (What only the findings show to be wrong is the fit's error.)
 
     @classmethod

@@ -40,7 +40,7 @@ def _diagnose(shown: str, head: bytes, tail: bytes) -> str:
     if head.startswith(b"PK") and b"gpu_loader" in head:
         return f"{shown} is a saved catalog, not Parquet; pass Catalog.load({shown!r})"
     if shown.lower().endswith((".zip", ".bz2", ".xz", ".7z", ".tar", ".tar.gz", ".tgz")):
-        return f"{shown} is not a Parquet file, and of packed text only gzip and zstd are read; unpack it"
+        return f"{shown} is not a Parquet file, and compressed text must be gzip or zstd; unpack it"
     return (
         f"{shown} is not a Parquet file, and its name tells no other format; leave it out, or pass "
         "Catalog.scan a format= of 'csv', 'jsonl', 'orc' or 'arrow'"

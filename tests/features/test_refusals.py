@@ -25,6 +25,7 @@ def test_a_loader_names_the_fit(files, options):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
+        (lambda: Features({"x": Column("x")}), "with Features.fit"),
         (lambda: Column("x", vocab=Vocab(), buckets=5), "cannot go with buckets"),
         (lambda: Column("x", bins=3, scale="standard"), "cannot go with scale"),
         (lambda: Column("x", classes=True, log1p=True), "cannot go with log1p"),

@@ -62,6 +62,11 @@ class Cache:
         self._make(name, make, wait=True)
         return self.folder / name
 
+    def find_all(self, names: Sequence[str]) -> list[Path] | None:
+        """These entries, if every one has been made already."""
+        self._add_to_lease(names)
+        return [self.folder / name for name in names] if all(map(self._touch, names)) else None
+
     def get_all(self, entries: Sequence[tuple[str, Make]]) -> list[Path]:
         """Many entries. Processes that ask at the same time each take those that no other is making."""
 

@@ -3,8 +3,9 @@ import os
 
 import pytest
 
-from gpu_loader import Catalog, FileError, LoaderWarning
+from gpu_loader import Catalog, Column, Features, FileError, LoaderWarning, Vocab
 from gpu_loader.sources.converting import files
+from gpu_loader.sources.converting.text import conversion
 from tests.jobs import python, run
 from tests.sources.converting.helpers import put, table_of
 
@@ -50,6 +51,24 @@ def test_a_file_is_converted_once_and_again_when_it_changes(tmp_path):
     assert (values(), calls) == ([1], [])
     os.utime(put(path, "n\n2\n"), ns=(1, 1))
     assert values() == [2]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "form"), [("csv", "code,n\n{},1\n"), ("jsonl", '{{"code": "{}", "n": 1}}\n')]
+)
+def test_the_files_of_a_fit_are_not_read_again_to_train(tmp_path, monkeypatch, suffix, form):
+    path = put(tmp_path / f"t.{suffix}", form.format("007"))
+    features = Features.fit(path, [Column("code", vocab=Vocab())])
+    fitted = Catalog.scan(path).parquet_path(0)
+    monkeypatch.setattr(conversion, "connect", lambda: pytest.fail("the text was read again"))
+    assert features.catalog(path).parquet_path(0) == fitted
+
+
+def test_a_file_that_was_read_with_other_types_is_converted_with_the_fitted_ones(tmp_path):
+    features = Features.fit(put(tmp_path / "a.csv", "code\n007\n"), [Column("code", vocab=Vocab())])
+    other = put(tmp_path / "b.csv", "code\n7\n")
+    assert table_of(Catalog.scan(other))["code"].to_pylist() == [7]
+    assert table_of(features.catalog(other))["code"].to_pylist() == ["7"]
 
 
 def test_the_cache_can_be_moved(tmp_path, monkeypatch):

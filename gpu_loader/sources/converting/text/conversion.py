@@ -8,6 +8,7 @@ import json
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import cache as once
 from functools import partial, reduce
 from itertools import chain
@@ -52,10 +53,7 @@ class _Retyped(Exception):
 def text_entries(sources: Sequence[SourceFile], reading: Reading, cache: Cache) -> list[tuple[str, Make]]:
     """Survey the files, and return the cache's entry for each one's Parquet."""
     conversion = _Conversion(sources, reading, cache)
-    paths = cache.get_all(
-        [(conversion.name(".json", each), partial(conversion.survey, each)) for each in sources]
-    )
-    surveys = [json.loads(path.read_bytes()) for path in paths]
+    surveys = conversion.surveys_of_the_fit(sources) or conversion.surveys(sources)
     for source, survey in zip(sources, surveys, strict=True):
         _refuse_other_header(source, survey, sources[0], surveys[0])
     types = _settle_types(sources, surveys, reading)
@@ -68,7 +66,9 @@ class _Conversion:
     def __init__(self, sources: Sequence[SourceFile], reading: Reading, cache: Cache) -> None:
         self._reading, self._cache = reading, cache
         self._database = once(connect)  # Starting it takes longer than a small file does.
-        self._setting = entry_name("", _RULES, duckdb_version(), pa.__version__, reading.as_json())
+        # Each entry's name adds the types that it depends on.
+        untyped = replace(reading, types={}, types_are_defaults=False)
+        self._setting = entry_name("", _RULES, duckdb_version(), pa.__version__, untyped.as_json())
         entries = [
             (self.name(".json", each, "structure"), partial(self._find_structure, each))
             for each in sources
@@ -82,6 +82,23 @@ class _Conversion:
     def name(self, suffix: str, source: SourceFile, more: Any = None) -> str:
         return entry_name(suffix, self._setting, source.version, more)
 
+    def surveys(self, sources: Sequence[SourceFile]) -> list[Survey]:
+        given = [self._reading.types, self._reading.types_are_defaults] if self._reading.types else None
+        entries = [(self.name(".json", each, given), partial(self._survey, each)) for each in sources]
+        return [json.loads(path.read_bytes()) for path in self._cache.get_all(entries)]
+
+    def surveys_of_the_fit(self, sources: Sequence[SourceFile]) -> list[Survey] | None:
+        """Earlier surveys that found the fitted types by themselves, so a fit's files are converted once."""
+        if not self._reading.types_are_defaults:
+            return None
+        paths = self._cache.find_all([self.name(".json", each) for each in sources]) or []
+        surveys: list[Survey] = [json.loads(path.read_bytes()) for path in paths]
+        for name, spelling in self._reading.types.items():
+            forms = merged([survey["forms"].get(name, {}) for survey in surveys])
+            if str(type_for(forms)) != spelling or rounded_integer(forms):
+                return None
+        return surveys
+
     def _find_structure(self, source: SourceFile, draft: Path) -> None:
         draft.write_text(json.dumps(json_structure(self._database(), source, self._reading)))
         source.confirm()
@@ -91,7 +108,7 @@ class _Conversion:
             return json_fields(self._database(), source, self._reading, self._structure)
         return delimited_fields(self._database(), source, self._reading)
 
-    def survey(self, source: SourceFile, draft: Path) -> None:
+    def _survey(self, source: SourceFile, draft: Path) -> None:
         fields, reading = self._fields(source), self._reading
         typist = Typist(fields, reading, reading.types, source.shown)
         with closing(fields.batches):
