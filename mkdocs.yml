@@ -32,6 +32,7 @@ plugins:
 nav:
   - index.md
   - install.md
+  - recipes.md
   - guarantees.md
   - files.md
   - tables.md

@@ -31,4 +31,4 @@ HOROVOD_SOURCE := .venvs/horovod/source
 	touch $@
 
 test-launchers: .venvs/mpich/.ready .venvs/horovod/.ready .venvs/deepspeed/.ready
-	$(BIN)/python -m pytest -m slow tests/world/launchers tests/test_packaging.py
+	$(BIN)/python -m pytest -m slow tests/world/launchers

@@ -1,10 +1,15 @@
-"""Install the package as a user would, away from the checkout, with only its required dependencies."""
+"""Install the package as a user would, away from the checkout."""
 
+import json
+import re
+import shutil
 import tomllib
+from pathlib import Path
 
 import pytest
 
-from tests.jobs import ROOT, python, run
+from notebooks.made_up import write_criteo
+from tests.jobs import MPIRUN_OPTIONS, ROOT, python, run
 
 
 def test_the_floors_that_are_tested_are_those_that_are_declared():
@@ -19,17 +24,45 @@ def test_the_floors_that_are_tested_are_those_that_are_declared():
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1800)
-def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
-    run(python("-m", "build", "--outdir", tmp_path / "dist", ROOT), timeout=300)
+@pytest.mark.timeout(3600)
+def test_the_demo_and_the_first_recipe_run_from_a_wheel_and_from_a_git_url(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    run(python("-m", "build", "--outdir", "dist", ROOT), timeout=300)
     (wheel,) = (tmp_path / "dist").glob("*.whl")
-    run(python("-m", "venv", tmp_path / "venv"))
+    # One venv serves all, so that torch is installed only once.
+    run(python("-m", "venv", "venv"))
     bin = tmp_path / "venv/bin"
-    # One venv serves both, so that torch is installed only once.
-    for source in (wheel, f"git+{ROOT.as_uri()}"):
-        run([bin / "pip", "install", "--constraint", ROOT / "constraints.txt", source], timeout=1200)
-        (package,) = (tmp_path / "venv").glob("lib/*/site-packages/gpu_loader")
-        assert (package / "py.typed").exists()
-        output = run([bin / "gpu-loader", "demo", "--epochs", 1], cwd=tmp_path, timeout=300).stdout
-        assert "150,003" in output.splitlines()[-1]
+
+    # First with the required dependencies alone.
+    install(bin, f"gpu-loader @ {wheel.as_uri()}")
+    output = run([bin / "gpu-loader", "demo", "--epochs", 1], timeout=300).stdout
+    assert "150,003" in output.splitlines()[-1]
+
+    for name, url in {"wheel": wheel.as_uri(), "git": f"git+{ROOT.as_uri()}"}.items():
         run([bin / "pip", "uninstall", "--yes", "gpu-loader"])
+        install(bin, f"gpu-loader[openmpi,text] @ {url}")
+        run_the_first_recipe(bin, tmp_path / name)
+
+
+def install(bin, requirement):
+    run([bin / "pip", "install", "--constraint", ROOT / "constraints.txt", requirement], timeout=1800)
+    found = run(python("-c", "import gpu_loader; print(gpu_loader.__file__)", bin=bin)).stdout.strip()
+    assert Path(found).is_relative_to(bin.parent)
+    assert Path(found).with_name("py.typed").exists()
+
+
+def run_the_first_recipe(bin, folder):
+    folder.mkdir()
+    write_criteo(folder / "criteo", day_rows=(20_011, 10_503))
+    recipe = python(shutil.copy(ROOT / "examples/recipe_clicks.py", folder), bin=bin)
+    training = [bin / "mpirun", *MPIRUN_OPTIONS, "-np", 2, *recipe, "train", "criteo/day_*.gz", "model"]
+    output = run(training, cwd=folder, timeout=600).stdout
+    (loss,) = re.findall(r"epoch 1, 2 ranks: validation loss (\S+)", output)
+    assert float(loss) < 0.5  # Always guessing the click rate scores BASE.
+
+    unknown = {f"I{n}": [None, None] for n in range(1, 14)} | {f"C{n}": ["new", "new"] for n in range(1, 27)}
+    (folder / "request.json").write_text(json.dumps(unknown | {"I1": [0, 1000]}))
+    low, high = json.loads(run([*recipe, "score", "model", "request.json"], cwd=folder).stdout)
+    assert 0 < low < high < 1  # In the made-up data, clicks rise with I1.

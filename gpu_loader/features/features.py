@@ -167,6 +167,14 @@ class Features:
         """
         return encode(self._contents.layout, data, only)
 
+    def values(self, name: str) -> pa.Array:
+        """The values of a vocabulary, or the classes of a column, in the order of their ids.
+
+        Its length is the number of a classifier's outputs. To give a column of another table the ids of this
+        vocabulary, use `Vocab(values=features.values(name))`, with the same `unknown`.
+        """
+        return self._vocabulary(name).values
+
     def decode(self, name: str, ids: Any) -> pa.Array:
         """Return the vocabulary's values, or the classes, that have these ids. A reserved id gives null.
 

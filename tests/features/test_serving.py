@@ -146,6 +146,21 @@ def test_a_side_table_lies_in_the_order_of_the_ids(tmp_path):
     assert {name: tensor.tolist() for name, tensor in plain.items()} == {"size": [0, 0, 0, 0, 2, 1]}
 
 
+@pytest.mark.parametrize("keys", [["b", "007", "b", "a"], [10, 2**40, 10, 9]], ids=["text", "integers"])
+def test_the_values_of_a_vocabulary_give_another_table_its_ids(keys):
+    catalogue = pa.table({"item": keys, "sold": [True, False, True, True]})
+    items = Features.fit(catalogue, [Column("item", vocab=Vocab()), Column("sold", classes=True)])
+    assert items.values("item").to_pylist() == [keys[0], keys[1], keys[3]]
+    assert items.values("sold").to_pylist() == [False, True]
+
+    log = pa.table({"history": [keys[::-1]]})
+    features = Features.fit(log, [Column("history", vocab=Vocab(values=items.values("item")), length=4)])
+    assert features.encode(log)["history"].tolist() == [[5, 3, 4, 3]]
+    assert items.encode(catalogue)["item"].tolist() == [3, 4, 3, 5]
+    with pytest.raises(ColumnError, match=r"no vocabulary .* named 'items'"):
+        items.values("items")
+
+
 def test_text_is_read_with_the_fitted_types(tmp_path):
     (tmp_path / "monday.csv").write_text("zip,x\n007,1.5\nN1,2\n12,3\n")
     (tmp_path / "tuesday.csv").write_text("zip,x\n12,1\n7,2\n")

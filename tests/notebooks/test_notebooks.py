@@ -1,4 +1,4 @@
-"""The notebooks assert their own claims, so running them is the test."""
+"""The notebooks run the recipes and assert their own claims, so running them is the test of both."""
 
 import re
 
@@ -44,3 +44,10 @@ def test_its_links_lead_somewhere(path):
     links = re.findall(r"\]\(([^)#]+)", prose)
     assert links
     assert [link for link in links if not (path.parent / link).exists()] == []
+
+
+def test_the_example_that_it_shows_is_today_s(path):
+    for cell in code_cells(read(path)):
+        for name in re.findall(r'copy_example\("(.+)"\)', cell.source):
+            source = (path.parents[1] / "examples" / name).read_text()
+            assert source in cell.outputs[0].data["text/markdown"], "run `make notebooks`"
