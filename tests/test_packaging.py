@@ -60,7 +60,7 @@ def run_the_first_recipe(bin, folder):
     training = [bin / "mpirun", *MPIRUN_OPTIONS, "-np", 2, *recipe, "train", "criteo/day_*.gz", "model"]
     output = run(training, cwd=folder, timeout=600).stdout
     (loss,) = re.findall(r"epoch 1, 2 ranks: validation loss (\S+)", output)
-    assert float(loss) < 0.5  # Always guessing the click rate scores BASE.
+    assert float(loss) < 0.5  # Always guessing the click rate scores 0.59.
 
     unknown = {f"I{n}": [None, None] for n in range(1, 14)} | {f"C{n}": ["new", "new"] for n in range(1, 27)}
     (folder / "request.json").write_text(json.dumps(unknown | {"I1": [0, 1000]}))

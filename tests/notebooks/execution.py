@@ -1,5 +1,6 @@
 """Run a notebook from top to bottom. As a script, saves fresh outputs into the notebooks that it is given."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -16,7 +17,9 @@ def read(path):
 def executed(path):
     """The notebook with new outputs. A cell that raises, raises here."""
     options = {"record_timing": False, "coalesce_streams": True, "timeout": 200}
-    return NotebookClient(read(path), **options).execute(cwd=path.parent)
+    # On busy cores, torch's threads spend more time waiting for each other than working.
+    environment = {"OMP_NUM_THREADS": "1", **os.environ}
+    return NotebookClient(read(path), **options).execute(cwd=path.parent, env=environment)
 
 
 if __name__ == "__main__":
