@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from notebooks.made_up import write_criteo
-from tests.jobs import MPIRUN_OPTIONS, ROOT, python, run
+from tests.jobs import ROOT, mpirun, python, run
 
 
 def test_the_floors_that_are_tested_are_those_that_are_declared():
@@ -56,13 +56,13 @@ def install(bin, requirement):
 def run_the_first_recipe(bin, folder):
     folder.mkdir()
     write_criteo(folder / "criteo", day_rows=(20_011, 10_503))
-    recipe = python(shutil.copy(ROOT / "examples/recipe_clicks.py", folder), bin=bin)
-    training = [bin / "mpirun", *MPIRUN_OPTIONS, "-np", 2, *recipe, "train", "criteo/day_*.gz", "model"]
+    recipe = shutil.copy(ROOT / "examples/recipe_clicks.py", folder)
+    training = mpirun(2, recipe, "train", "criteo/day_*.gz", "model", bin=bin, launcher=bin / "mpirun")
     output = run(training, cwd=folder, timeout=600).stdout
     (loss,) = re.findall(r"epoch 1, 2 ranks: validation loss (\S+)", output)
     assert float(loss) < 0.5  # Always guessing the click rate scores 0.59.
 
     unknown = {f"I{n}": [None, None] for n in range(1, 14)} | {f"C{n}": ["new", "new"] for n in range(1, 27)}
     (folder / "request.json").write_text(json.dumps(unknown | {"I1": [0, 1000]}))
-    low, high = json.loads(run([*recipe, "score", "model", "request.json"], cwd=folder).stdout)
+    low, high = json.loads(run(python(recipe, "score", "model", "request.json", bin=bin), cwd=folder).stdout)
     assert 0 < low < high < 1  # In the made-up data, clicks rise with I1.
