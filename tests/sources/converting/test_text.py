@@ -2,13 +2,14 @@
 
 import csv
 import gzip
+import random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from gpu_loader import ArgumentError, Catalog, ColumnError, FileError, Loader
-from gpu_loader.sources.converting.text import stream
+from gpu_loader.sources.converting.text import parts, stream
 from tests.sources.converting.helpers import put, read, table_of
 
 HEADER = "id,city,price\n"
@@ -97,6 +98,39 @@ def test_quoted_fields_that_look_like_rows_across_duckdbs_buffers(tmp_path):
     field = "1,a,2\n" * 150_000 + "end"
     table = read(tmp_path / "t.csv", CLEAN + BODY * 1000 + f'1,"{field}",2\n' * 10)
     assert table["city"][30_030:].to_pylist() == [field] * 10
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    monkeypatch.setattr(parts, "_PART_CHARACTERS", 300)
+    monkeypatch.setattr(stream, "_BLOCK", 97)
+
+
+@pytest.mark.parametrize("escape", ['"', "\\"])
+def test_parts_are_cut_between_rows(tmp_path, small_parts, escape):
+    draw = random.Random(0)
+    fields = ["".join(["x", *draw.choices('a,"\n', k=draw.randrange(60)), "x"]) for _ in range(40)]
+    fields = ['a "b", c'] * 40 + fields
+    rows = (str(at) + ',"' + field.replace('"', escape + '"') + '"\n' for at, field in enumerate(fields))
+    assert read(tmp_path / "t.csv", "n,a\n" + "".join(rows))["a"].to_pylist() == fields
+
+
+@pytest.mark.parametrize("form", ["{}", "[\n{}]"])
+def test_json_in_parts(tmp_path, small_parts, form):
+    rows = [f'{{"n": {at}}}' for at in range(90)] + ['{"n": 0.5, "late": "x"}']
+    table = read(tmp_path / "t.json", form.format(("\n" if form == "{}" else "\n,\n").join(rows)))
+    assert table.to_pydict() == {"n": [*range(90), 0.5], "late": [None] * 90 + ["x"]}
+
+
+def test_a_later_part_counts_lines_from_the_start(tmp_path, small_parts):
+    with pytest.raises(FileError, match="line 122, has more fields"):
+        read(tmp_path / "t.csv", CLEAN + BODY * 3 + "1,a,2,3\n" + BODY)
+
+
+def test_a_plain_quote_does_not_make_one_part_of_the_rest(small_parts, monkeypatch):
+    monkeypatch.setattr(parts, "LONGEST_ROW", len(BODY))
+    cutter = parts.Parts(iter([('1,5" disk,2\n', 0)] + [(BODY, 0)] * 9), parts.OutsideQuotes('"', '"'))
+    assert len(list(cutter.take())) == 3
 
 
 REFUSED = {

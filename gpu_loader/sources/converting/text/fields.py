@@ -5,8 +5,9 @@ import json
 import uuid
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +17,8 @@ from gpu_loader.errors import ColumnError, FileError
 from gpu_loader.sources.converting.options import Reading
 from gpu_loader.sources.converting.source_file import SourceFile
 from gpu_loader.sources.converting.text.dialect import FIELDS, Dialect, find_dialect
-from gpu_loader.sources.converting.text.stream import Undecodable, query
+from gpu_loader.sources.converting.text.parts import AfterAnObject, OutsideQuotes, Parts
+from gpu_loader.sources.converting.text.stream import Undecodable, blocks, query
 
 Structure = Any
 """Of JSON values, as DuckDB gives it: a dict for objects, a list of one for arrays, or a type's name."""
@@ -61,20 +63,23 @@ def delimited_fields(database: Any, source: SourceFile, reading: Reading) -> Fie
 def _all_rows(
     database: Any, source: SourceFile, encoding: str, dialect: Dialect
 ) -> Generator[pa.RecordBatch]:
-    """DuckDB drops an unfinished last row in silence. So a row of ours comes last, and must arrive."""
-    mark, quote, count, is_whole = str(uuid.uuid4().int), dialect.quote, 0, False
+    """DuckDB drops an unfinished last row in silence. So a row of ours ends each part, and must arrive."""
+    mark, quote, sql = str(uuid.uuid4().int), dialect.quote, FIELDS.format(strict="true")
     ending = f"\n{quote}{mark}{quote}{dialect.sep * (len(dialect.names) + dialect.has_spare - 1)}\n"
-    rows = query(
-        database, source, encoding, FIELDS.format(strict="true"), *dialect.arguments(), ending=ending
-    )
-    with closing(rows):
-        for batch in filter(len, rows):
-            is_whole, count = batch[0][-1].as_py() == mark, count + len(batch)
-            yield batch[: len(batch) - is_whole]
-    if not is_whole:
-        raise FileError(
-            f"{source.shown} cannot be read past its first {count:,} rows; close the quote in the next one"
-        )
+    parts, count = Parts(blocks(source, encoding), OutsideQuotes(quote, dialect.escape)), 0
+    while not parts.is_over:
+        text, is_whole = chain(parts.take(), [(ending, 0.0)]), False
+        rows = query(database, source, text, sql, *dialect.arguments(), lines_before=parts.lines)
+        with closing(rows):
+            for batch in filter(len, rows):
+                is_whole = batch[0][-1].as_py() == mark
+                count += len(batch) - is_whole
+                yield batch[: len(batch) - is_whole]
+        if not is_whole:
+            raise FileError(
+                f"{source.shown} cannot be read past its first {count:,} rows; close the next one's quote"
+            )
+        dialect = replace(dialect, skip=0, header=False)
 
 
 def _refuse_joined_lines(shown: str, batch: pa.RecordBatch) -> None:
@@ -105,15 +110,23 @@ def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.filter(reduce(pc.or_, (column.is_valid() for column in batch.columns)))
 
 
+def _json_query(
+    database: Any, source: SourceFile, encoding: str, sql: str, *arguments: Any
+) -> Generator[pa.RecordBatch]:
+    parts = Parts(blocks(source, encoding), AfterAnObject())
+    while not parts.is_over:
+        yield from query(database, source, parts.take(), sql, *arguments, lines_before=parts.lines)
+
+
 def json_structure(database: Any, source: SourceFile, reading: Reading) -> Structure:
-    sql = """SELECT json_group_structure(json), count(*)
+    sql = """SELECT json_group_structure(json) AS structure, count(*) AS count
         FROM read_json_objects(?, format = 'auto', compression = 'none')"""
-    (batch,) = query(database, source, reading.encoding, sql)
-    structure = json.loads(batch[0][0].as_py() or "{}")
+    found = [batch.to_pylist()[0] for batch in _json_query(database, source, reading.encoding, sql)]
+    structure: Structure = reduce(joined, (json.loads(part["structure"] or "{}") for part in found))
     if not isinstance(structure, dict):
         raise FileError(f"{source.shown} is not a table; JSON Lines has one object with keys on each line")
     members = [key for part in structure.values() for key in (part if isinstance(part, dict) else "-")]
-    if members and all(map(str.isdigit, members)) and batch[1][0].as_py() == 1:
+    if members and all(map(str.isdigit, members)) and found[0]["count"] == 1:
         raise FileError(
             f"{source.shown} is one object that holds whole columns; write one object for each row, as "
             "pandas does with to_json(orient='records', lines=True)"
@@ -158,7 +171,6 @@ def json_fields(
     columns = {name: types_of(part, name) for name, part in structure.items()}
     sql = """SELECT * FROM read_json(?, columns = ?, records = true, format = 'auto', compression = 'none',
         hive_partitioning = false)"""
-    batches = query(
-        database, source, reading.encoding, sql, {name: str(each[0]) for name, each in columns.items()}
-    )
+    types = {name: str(each[0]) for name, each in columns.items()}
+    batches = _json_query(database, source, reading.encoding, sql, types)
     return Fields(pa.schema({name: each[1] for name, each in columns.items()}), batches, quoted=quoted)

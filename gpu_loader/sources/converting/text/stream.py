@@ -9,7 +9,7 @@ import fcntl
 import io
 import os
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from importlib import metadata
 from typing import Any
 
@@ -23,6 +23,9 @@ from gpu_loader.threads import ThreadPool
 LONGEST_ROW = 2**21
 _BLOCK = 2**18
 _BATCH_ROWS = 2**15
+
+Block = tuple[str, float]
+"""Some text, and the share of the file that has been read."""
 
 
 class Undecodable(FileError):
@@ -65,8 +68,7 @@ def cursor_of(database: Any) -> Any:
     return database.cursor().execute("SET enable_progress_bar = false")
 
 
-def blocks(source: SourceFile, encoding: str, errors: str = "strict") -> Generator[tuple[str, float]]:
-    """The file's text, each block with the share of the file that has been read."""
+def blocks(source: SourceFile, encoding: str, errors: str = "strict") -> Generator[Block]:
     lines, unended, codec = 0, 0, "utf-8-sig" if encoding == "utf-8" else encoding
     try:
         with pa.OSFile(os.fsencode(source.local_path())) as file:
@@ -102,9 +104,9 @@ def _undecodable(source: SourceFile, encoding: str, errors: str) -> FileError:
 
 
 def query(
-    database: Any, source: SourceFile, encoding: str, sql: str, *arguments: Any, ending: str = ""
+    database: Any, source: SourceFile, text: Iterable[Block], sql: str, *arguments: Any, lines_before: int = 0
 ) -> Generator[pa.RecordBatch]:
-    """The result of `sql`, whose first argument is the path of the text, with `ending` after it."""
+    """The result of `sql`, whose first argument is a path that gives `text`."""
     cursor, pool = cursor_of(database), ThreadPool(1, "gpu_loader-text")
     import duckdb
 
@@ -116,10 +118,9 @@ def query(
     def feed() -> None:
         nonlocal share
         with contextlib.suppress(BrokenPipeError), open(into, "wb") as pipe:
-            for block, read in blocks(source, encoding):
+            for block, read in text:
                 pipe.write(block.encode())
-                share = read
-            pipe.write(ending.encode())
+                share = max(share, read)
 
     feeding = pool.submit(feed)
     try:
@@ -131,23 +132,23 @@ def query(
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         if isinstance(feeding.error, LoaderError):  # DuckDB has only seen the text break off.
             raise feeding.error from None
-        raise refusal(source.shown, error) from None
+        raise refusal(source.shown, error, lines_before) from None
     finally:
         cursor.close()
         os.close(out)
 
 
-def refusal(shown: str, error: Exception) -> FileError:
+def refusal(shown: str, error: Exception, lines_before: int = 0) -> FileError:
     """DuckDB's complaint, without its advice, which is about options that skip rows."""
     text = re.split(r"\n+\s*(?:Possible|Try |The search|LINE )", re.sub(r"/dev/fd/\d+", shown, str(error)))[0]
     if bad := re.search(r"Malformed JSON .* in (?:line|record/value) (\d+): (.*)", text):
-        record = max(1, int(bad[1]) - 1)  # DuckDB names the next one here, and passes over blank lines.
+        record = lines_before + max(1, int(bad[1]) - 1)  # DuckDB names the next one here.
         return FileError(
             f"{shown}, record {record}, is not valid JSON ({bad[2].strip('. ')}); mend that line, or pass "
             "the file's format="
         )
     line = re.search(r"(?:CSV Error on Line:|in line) (\d+)", text)
-    where = f"{shown}, line {line[1]}," if line else shown
+    where = f"{shown}, line {lines_before + int(line[1])}," if line else shown
     if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text):
         how = "more" if int(counts[2]) > int(counts[1]) else "fewer"
         return FileError(
