@@ -25,6 +25,7 @@ demo: .venv/.demo
 bench: .venv/.demo
 	$(BIN)/python $(PIP_INSTALL) duckdb polars
 	$(BIN)/gpu-loader bench
+	$(BIN)/python -m benchmarks.devices
 
 lint: .venv/.test $(LINT_NEEDS)
 	$(BIN)/ruff check .

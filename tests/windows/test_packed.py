@@ -88,8 +88,9 @@ def test_any_pages_and_any_share_of_them(device, tmp_path, seed):
     rng = random.Random(seed)
     for number in range(rng.choice([1, 3])):
         rows = rng.choice([5, 700, 2500])
+        table = sample(rows, seed + number, rng.choice([0, 0.02, 0.5, 1]), rng.choice([1, 20, 300, 10**4]))
         pq.write_table(
-            sample(rows, seed + number, rng.choice([0, 0.02, 0.5, 1]), rng.choice([1, 20, 300, 10**4])),
+            table.append_column("id", [np.arange(rows)]),
             tmp_path / f"{number}.parquet",
             use_dictionary=rng.random() < 0.8,
             dictionary_pagesize_limit=rng.choice([200, 2**20, 2**20]),
@@ -103,7 +104,7 @@ def test_any_pages_and_any_share_of_them(device, tmp_path, seed):
         *rng.choice([(0, 1), (1, 3)]),
         shuffle=rng.random() < 0.7,
         shuffle_buffer=rng.choice([None, None, 1000]),
-        filters=rng.choice([None, None, None, pc.field("bool") | pc.field("bool").is_null()]),
+        filters=rng.choice([None, None, None, pc.bit_wise_and(pc.field("id"), 5) != 1]),
         row_index=True,
     )
 
