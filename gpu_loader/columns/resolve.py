@@ -77,10 +77,12 @@ def is_pandas_index(name: str) -> bool:
 
 
 def _all_columns(leaves: Leaves) -> list[tuple[str, Column]]:
-    left_out = ", ".join(
-        f"{name!r} ({leaf.unsupported})" for name, leaf in leaves.items() if leaf.unsupported
-    )
-    names = [name for name, leaf in leaves.items() if not leaf.unsupported and not is_pandas_index(name)]
+    # A nested column has no one type where some files hold only its empty lists.
+    unfit = {
+        name: leaf.unsupported or "nested" for name, leaf in leaves.items() if leaf.unsupported or leaf.parts
+    }
+    left_out = ", ".join(f"{name!r} ({kind})" for name, kind in unfit.items())
+    names = [name for name in leaves if name not in unfit and not is_pandas_index(name)]
     if not names:
         raise ColumnError(
             f"the files have no usable column{left_out and f', only {left_out}'}; nested ones "

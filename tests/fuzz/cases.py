@@ -3,6 +3,7 @@
 import io
 import warnings
 from functools import cache
+from random import Random
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from gpu_loader import Catalog, ColumnError, DataError, FileError, LoaderError, 
 from gpu_loader.native.kernels import entry
 from gpu_loader.native.vectors import SLACK
 from gpu_loader.parquet.snappy import unsnap
+from tests.columns.nested.random_values import random_value
 from tests.engines.arrow.decoders import read
 from tests.engines.arrow.samples import ENCODINGS, sample
 
@@ -113,6 +115,35 @@ def pages_case(seed, folder):
     return "both read" if error is None else "only we refuse"
 
 
+@cache
+def sound_nested_file(number):
+    rng = Random(number)
+    kind = pa.list_(pa.struct({"a": pa.int16(), "in": pa.struct({"b": pa.string()})}))
+    kind = rng.choice([kind, pa.map_(pa.string(), pa.float32())])
+    rows = pa.array([random_value(rng, kind, 0.2) for _ in range(rng.choice([9, 70]))], kind)
+    options = {"use_dictionary": rng.random() < 0.5, "data_page_version": rng.choice(["1.0", "2.0"])}
+    pq.write_table(pa.table({"e": rows}), sink := io.BytesIO(), compression="none", **options)
+    content = sink.getvalue()
+    return content, len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+
+
+def nested_case(seed, folder):
+    path, (content, footer_at) = folder / "damaged.parquet", sound_nested_file(seed // 8 % 4000)
+    path.write_bytes(damage(content, 4, footer_at, np.random.default_rng(seed)))
+    # One by one, since pyarrow gives all the fields that it reads together the first one's nulls and lengths.
+    names = [part.name for part in Catalog.scan(path).leaves["e"].parts if not part.is_whole]
+    for name in names:
+        compare(path, columns=[name])
+    batches = outcome(path, True, columns=["e"], shuffle=bool(seed % 2))
+    if pyarrow_refuses(path):
+        assert isinstance(batches, FileError | DataError), batches
+        return "both refuse"
+    if isinstance(batches, LoaderError):
+        return "only we refuse"
+    assert torch.equal(*(batches[0][f"{name}__offsets"] for name in names))
+    return "both read"
+
+
 def footer_case(seed, folder):
     random, path = np.random.default_rng(seed), folder / "damaged.parquet"
     content, footer_at = sound_file(seed // 8 % 4000)
@@ -170,4 +201,4 @@ def snappy_case(seed, _folder):
     return "refused" if ours is None else "read"
 
 
-CASES = {"pages": pages_case, "footer": footer_case, "snappy": snappy_case}
+CASES = {"pages": pages_case, "nested": nested_case, "footer": footer_case, "snappy": snappy_case}

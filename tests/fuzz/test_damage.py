@@ -15,6 +15,7 @@ from tests.jobs import ROOT, python, run
     ("parser", "seeds", "common"),
     [
         ("pages", 400, {"both read", "both refuse"}),
+        ("nested", 100, {"both read", "both refuse"}),
         ("footer", 300, {"read", "refused by the scan"}),
         ("snappy", 4000, {"read", "refused"}),
     ],

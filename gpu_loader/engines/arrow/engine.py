@@ -20,6 +20,7 @@ from gpu_loader.engines.arrow.jobs import ZEROED, PieceJob, WindowJob
 from gpu_loader.engines.arrow.leftovers import Leftovers
 from gpu_loader.engines.arrow.packing import Packer
 from gpu_loader.engines.arrow.scratch import ColumnCursors, ThreadScratch
+from gpu_loader.engines.arrow.siblings import Siblings
 from gpu_loader.engines.arrow.sources import SourceTables
 from gpu_loader.engines.arrow.targets import Placed, Targets
 from gpu_loader.engines.arrow.tasks import LEAST_TASK_BYTES, NO_MEMORY, NativeTask, plan_tasks, run_tasks
@@ -46,6 +47,7 @@ class ArrowMemory:
             SourceTables(catalog, layout.columns),
             Targets(layout, catalog.stored_rows),
         )
+        self.siblings = Siblings(layout.columns, self.targets.placed)
         self.idle_scratch: deque[ThreadScratch] = deque()
 
 
@@ -231,6 +233,7 @@ class ArrowDecoding:
         return self._threads.submit(self._join_lists, tasks + ordered) if tasks else self._join_lists()
 
     def _join_lists(self) -> DecodedWindow | Task[DecodedWindow]:
+        self._engine.memory.siblings.check(self._arrays, self._window, self._reads)
         tasks = [task for column, placed in self._targets.heaps for task in self._join(column, placed)]
         return self._threads.submit(self._finish, tasks) if tasks else self._finish()
 

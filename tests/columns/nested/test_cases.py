@@ -204,6 +204,23 @@ def test_a_row_of_another_size_raises(tmp_path, rows, options, message):
         only_batch(tmp_path, [Column("x", **options)])
 
 
+@pytest.mark.parametrize("options", [{}, {"length": 2}, {"length": 40}])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_fields_whose_lists_differ_in_length_are_damage(tmp_path, options, shuffle):
+    """The second row group gets its field `b` from a file that parts the same values otherwise."""
+    one, files = {"a": 1, "b": 2}, []
+    for name, rows in (("sound", [[one], [one] * 2]), ("other", [[one] * 2, [one]])):
+        plain = {"compression": "none", "row_group_size": 2}
+        files.append(write(tmp_path / name, {"e": [[one], [one], *rows]}, **plain) / "part-0.parquet")
+    chunk = pq.read_metadata(files[0]).row_group(1).column(1)
+    at = slice(chunk.dictionary_page_offset, chunk.dictionary_page_offset + chunk.total_compressed_size)
+    content = bytearray(files[0].read_bytes())
+    content[at] = files[1].read_bytes()[at]
+    files[0].write_bytes(content)
+    with pytest.raises(FileError, match=r"row group 1: the lists of 'e\.a' and 'e\.b' differ in length"):
+        only_batch(files[0], [Column("e", **options)], shuffle=shuffle)
+
+
 def test_a_plain_column_keeps_a_name_that_a_field_has_too(tmp_path):
     write(tmp_path, {"e": [[{"a": 1}]], "e.a": [2]})
     assert lists(only_batch(tmp_path, ["e.a"])) == {"e.a": [2]}
@@ -211,7 +228,10 @@ def test_a_plain_column_keeps_a_name_that_a_field_has_too(tmp_path):
         Loader(tmp_path, columns=["e"])
 
 
-def test_nested_columns_come_only_when_named(folder):
+def test_nested_columns_come_only_when_named(folder, tmp_path):
+    write(tmp_path, {"id": [0], "e": [[]]}, {"id": [1], "e": [[{"a": 1}]]})
+    with pytest.warns(LoaderWarning, match="left out.*'e'"):
+        assert list(Loader(tmp_path).schema) == ["id"]
     with pytest.warns(LoaderWarning, match="left out.*'events'.*'scores'.*'steps'"):
         assert list(Loader(folder).schema) == ["id", "flat__values", "flat__offsets"]
 

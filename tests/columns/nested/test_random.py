@@ -109,6 +109,20 @@ def test_anything_is_read_raw_whole_or_by_leaf(seed, tmp_path):
         assert row == {column.name: expected[column.name][number] for column in columns}
 
 
+@pytest.mark.parametrize("name", ["nullable.impala", "nested_lists.snappy", "old_list_structure"])
+@pytest.mark.usefixtures("decoder")
+def test_the_formats_own_test_files(real_data, name):
+    path = real_data / "parquet-testing" / f"{name}.parquet"
+    table = pq.read_table(path)
+    found = [
+        leaf for each in table.schema for leaf in leaves(each.name, each.type, table[each.name].to_pylist())
+    ]
+    (batch,) = Loader(path, columns=[Column(name, raw=True) for name, _, _ in found])
+    assert [array.to_pylist() for array in batch.values()] == [rows for _, _, rows in found]
+    if flat := {name: pa.array(rows, kind) for name, kind, rows in found if depth_of(kind) == 1}:
+        assert_matches(path, pa.table(flat), {name: name for name in flat})
+
+
 def padded(row, filler, length, keep, pad):
     kept = (row or [])[:length] if keep == "first" else (row or [])[-length:]
     padding = [filler] * (length - len(kept))
