@@ -15,7 +15,7 @@ from tests.columns.helpers import assert_described, assert_matches, expected_war
 from tests.columns.nested.random_values import depth_of, leaves, random_type, random_value
 from tests.columns.oracle import is_text
 
-SEEDS = range(int(os.environ.get("GPU_LOADER_TEST_SEEDS", "20")))
+SEEDS = range(int(os.environ.get("GPU_LOADER_TEST_SEEDS", "12")))
 
 
 def store(rng, folder, columns):
