@@ -47,7 +47,8 @@ def test_the_demo_and_the_first_recipe_run_from_a_wheel_and_from_a_git_url(tmp_p
 
 
 def install(bin, requirement):
-    run([bin / "pip", "install", "--constraint", ROOT / "constraints.txt", requirement], timeout=1800)
+    options = ["--no-compile", "--constraint", ROOT / "constraints.txt"]
+    run([bin / "pip", "install", *options, requirement], timeout=1800)
     found = run(python("-c", "import gpu_loader; print(gpu_loader.__file__)", bin=bin)).stdout.strip()
     assert Path(found).is_relative_to(bin.parent)
     assert Path(found).with_name("py.typed").exists()
