@@ -40,7 +40,9 @@ def test_the_demo_and_the_first_recipe_run_from_a_wheel_and_from_a_git_url(tmp_p
     output = run([bin / "gpu-loader", "demo", "--epochs", 1], timeout=300).stdout
     assert "150,003" in output.splitlines()[-1]
 
-    for name, url in {"wheel": wheel.as_uri(), "git": f"git+{ROOT.as_uri()}"}.items():
+    # Older releases of pip take `name @ URL` only if the URL has a host.
+    repository = ROOT.as_uri().replace("file://", "git+file://localhost", 1)
+    for name, url in {"wheel": wheel.as_uri(), "git": repository}.items():
         run([bin / "pip", "uninstall", "--yes", "gpu-loader"])
         install(bin, f"gpu-loader[openmpi,text] @ {url}")
         run_the_first_recipe(bin, tmp_path / name)
