@@ -35,6 +35,7 @@ nav:
   - recipes.md
   - guarantees.md
   - files.md
+  - sources.md
   - tables.md
   - columns.md
   - nested.md
