@@ -4,17 +4,10 @@ from statistics import mean
 
 import pytest
 
-from benchmarks import devices, peers, shuffle_quality, tables
-from benchmarks.peer_loaders import PEERS
+from benchmarks import devices, shuffle_quality, tables
 from gpu_loader import Loader
 from gpu_loader.cli.bench.shapes import ensure_shape
-from gpu_loader.cli.bench.tables import table_files
 from tests.jobs import ROOT, python, run
-
-
-@pytest.fixture(scope="module")
-def small(tmp_path_factory):
-    return table_files(tmp_path_factory.mktemp("tables"), "flat", peers.SMALL_ROWS)
 
 
 def test_a_large_buffer_trains_on_sorted_data_as_a_full_shuffle_does():
@@ -24,27 +17,11 @@ def test_a_large_buffer_trains_on_sorted_data_as_a_full_shuffle_does():
     assert loss["no shuffle"] > loss["full shuffle"] + 0.01
 
 
-def test_our_ranks_are_counted_as_in_step(small):
-    assert peers.shares("gpu_loader", {}, small) == ([54] * 4, 0, 0)
-    assert peers.shares("gpu_loader", {}, small[1:])[1] == 7700
-
-
 def test_the_way_to_a_device_is_measured(tmp_path):
     files = ensure_shape(tmp_path, "flat", 0.005)
     assert 0.5 < float(devices.uploaded("flat", files, "meta", 1).split()[5].rstrip(";")) < 1
     assert "ns a row" in devices.host_time("flat", files, "meta", 1)
     assert "on cpu, streamed / resident" in devices.resident("flat", files, "meta", 1)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", PEERS)
-def test_each_peer_reads_the_table(name, small):
-    setting = PEERS[name].settings[-1]
-    steps, lost, repeated = peers.shares(name, setting, small)
-    # Not none lost: Petastorm's reader now and then ends before its first batch.
-    assert lost < peers.SMALL_ROWS / 2
-    assert sum(steps) >= (peers.SMALL_ROWS - lost + repeated) / 512
-    assert peers.speed(name, setting, small, small, seconds=2)["rows_per_second"] > 0
 
 
 @pytest.mark.parametrize(

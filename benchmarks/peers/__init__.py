@@ -1,0 +1,1 @@
+"""Other loaders, run beside this one."""

@@ -1,0 +1,75 @@
+"""The results as Markdown tables and as a plot."""
+
+import os
+from statistics import geometric_mean, median
+
+from matplotlib.figure import Figure
+from tabulate import tabulate
+
+from benchmarks.peers.race import rate
+from benchmarks.peers.roster import OURS
+from benchmarks.peers.whole_job import lines_of_code
+
+
+def _table(rows, *headers):
+    return tabulate(rows, headers, "github", disable_numparse=True)
+
+
+def _rates(cells):
+    return {shape: rate(cell) for shape, cell in cells.items() if "runs" in cell}
+
+
+def _cell(cell):
+    if "runs" not in cell:
+        return "fails"
+    return "~" * any(run["cut"] for run in cell["runs"]) + f"{rate(cell) / 1e3:,.0f}"
+
+
+def speeds(cells):
+    ours, rates = _rates(cells[OURS]), [_rates(each) for name, each in cells.items() if name != OURS]
+    best = {shape: own / max(peer.get(shape, 0) for peer in rates) for shape, own in ours.items()}
+    rows = [[shape, *(_cell(each[shape]) for each in cells.values()), f"{best[shape]:.2f}"] for shape in ours]
+    ratios = [[ours[shape] / found for shape, found in peer.items()] for peer in rates] + [best.values()]
+    for title, summary in (("our lead, geometric mean", geometric_mean), ("our least lead", min)):
+        rows.append([title, "", *(f"{summary(each):.2f}" if each else "" for each in ratios)])
+    return _table(rows, "Thousand rows/s", *cells, "Ours over the best")
+
+
+def flat(cells, ranks):
+    rows = []
+    for name, (steps, lost, repeated) in ranks.items():
+        if "runs" in (cell := cells[name]["flat"]):
+            first, memory = median(run["first"] for run in cell["runs"]), cell["peak_bytes"] / 1e6
+            rows.append(
+                [name, f"{first:.2f} s", f"{memory:,.0f} MB", ", ".join(map(str, steps)), lost, repeated]
+            )
+    return _table(rows, "", "First batch", "Memory", "Steps on 4 ranks", "Rows lost", "Rows repeated")
+
+
+def whole_job(runs):
+    rows = []
+    for name, own in runs.items():
+        seconds = [run["seconds"] for run in own]
+        spread = f"{min(seconds):.1f} to {max(seconds):.1f} s" if len(own) > 1 else "one run"
+        sizes = (
+            f"{median(run[key] for run in own) / 1e6:,.0f} MB" for key in ("peak_bytes", "written_bytes")
+        )
+        rows.append([name, f"{median(seconds):.1f} s", spread, *sizes, lines_of_code(name)])
+    return _table(rows, "", "Time", "Range", "Peak memory", "Written", "Lines of code")
+
+
+def plot(cells, path):
+    figure = Figure(figsize=(11, 4.8), layout="constrained")
+    panels = figure.subplots(2, 5, sharey=True).flat
+    for axes, shape in zip(panels, cells[OURS], strict=True):
+        own = [each[shape] for each in cells.values()]
+        widths = [rate(cell) / 1e3 if "runs" in cell else 0 for cell in own]
+        bars = axes.barh(list(cells), widths, color=["tab:blue" if n == OURS else "silver" for n in cells])
+        axes.bar_label(bars, list(map(_cell, own)), padding=2, fontsize=8)
+        axes.set(title=shape, xlim=(0, 1.35 * max(widths)), xticks=[], ylim=(len(cells) - 0.4, -0.6))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    cores = len(os.sched_getaffinity(0))
+    figure.supxlabel(
+        f"Thousands of shuffled rows a second, on {cores} CPU cores. Each shape has its own scale."
+    )
+    figure.savefig(path, dpi=100)
