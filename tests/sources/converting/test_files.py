@@ -54,7 +54,7 @@ def test_a_stored_catalog_of_text_opens_with_its_options_and_fingerprint(tmp_pat
     assert table_of(catalog).to_pydict() == {"id": ["1", "2", "3"], "tags": [[4, 5], None, [6]]}
     assert (
         catalog.fingerprint
-        == Catalog.scan(STORED, csv={"sep": "::"}).fingerprint
+        == Catalog.scan(STORED, csv={"sep": "::", "types": {"tags": "string"}}).fingerprint
         == "fa9bfdb91751a97cfe0a9ce0b6c24e67"
     )
 
