@@ -21,4 +21,4 @@ bench-peers: $(PEERS)
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 test-peers: $(PEERS)
-	$(BIN)/python -m pytest -m slow tests/benchmarks
+	$(BIN)/python -m pytest -m slow tests/benchmarks/test_peers.py

@@ -31,8 +31,9 @@ def main():
             race = Race(tables, args.scale, args.seconds, log)
             for name in (OURS, *args.peers):
                 race.try_settings(name)
+                race.save(args.output / "shapes.json")
             race.take_turns(args.rounds)
-            (args.output / "shapes.json").write_text(json.dumps({"cells": race.cells, "ranks": race.ranks}))
+            race.save(args.output / "shapes.json")
             print(
                 "", report.speeds(race.cells), report.flat(race.cells, race.ranks), "", sep="\n\n", flush=True
             )

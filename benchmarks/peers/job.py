@@ -68,7 +68,9 @@ def tensor(held):
     if isinstance(held, Lists):
         held = held.padded()
     if isinstance(held, np.ndarray):
-        return torch.from_numpy(held.view(np.int64) if held.dtype.kind == "M" else held)
+        return torch.from_numpy(
+            held.astype("M8[us]", copy=False).view(np.int64) if held.dtype.kind == "M" else held
+        )
     return held
 
 

@@ -1,5 +1,6 @@
 """Every loader on every shape, and on four ranks."""
 
+import json
 from collections import Counter
 from contextlib import ExitStack
 from math import isclose
@@ -76,15 +77,19 @@ class Race:
                     cell["runs"] = []
                 for _ in range(rounds):
                     for name, cell in close.items():
-                        cell["runs"].append(
-                            peers[name].ask("speed", name, cell["setting"], job, EPOCHS, None)
-                        )
+                        request = "speed", name, cell["setting"], job, EPOCHS, None
+                        cell["runs"].append(peers[name].ask(*request))
                 for name in peers.keys() - close.keys() - {"polars loop", "pyarrow loop"}:
                     peers[name].stop()
 
+    def save(self, path):
+        path.write_text(json.dumps({"cells": self.cells, "ranks": self.ranks}))
+
     def _best(self, peer, name, shape):
         cells = [self._trial(peer, name, setting, shape) for setting in PEERS[name].settings]
-        return max(cells, key=lambda cell: rate(cell) if "runs" in cell else 0)
+        best = max(cells, key=lambda cell: rate(cell) if "runs" in cell else 0)
+        # A process keeps memory that it has freed, so only its first large run shows what it needs.
+        return best | {"peak_bytes": cells[0].get("peak_bytes", 0)}
 
     def _trial(self, peer, name, setting, shape):
         try:
