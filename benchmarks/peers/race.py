@@ -18,7 +18,7 @@ from gpu_loader.cli.bench.tables import table_files
 SMALL_ROWS, RANKS = 110_003, 4
 TINY = 0.005
 # A peer that is this much slower than the fastest peer on a shape is timed no further there.
-_CLOSE = 1.4
+_CLOSE = 1.1
 _MOST_SECONDS = 25
 
 
