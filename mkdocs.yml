@@ -30,30 +30,38 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
-  - install.md
-  - recipes.md
-  - guarantees.md
-  - files.md
-  - sources.md
-  - tables.md
-  - columns.md
-  - nested.md
-  - features.md
-  - launchers.md
-  - frameworks.md
-  - trainer.md
-  - keras-and-jax.md
-  - resuming.md
-  - serving.md
-  - subsets.md
-  - object-stores.md
-  - gpus.md
-  - keeping-data.md
-  - performance.md
-  - moving.md
-  - troubleshooting.md
-  - api.md
-  - formats.md
-  - architecture.md
-  - contributing.md
+  - Start:
+      - index.md
+      - install.md
+      - recipes.md
+      - guarantees.md
+  - Bring your data:
+      - files.md
+      - sources.md
+      - tables.md
+      - object-stores.md
+      - subsets.md
+  - Describe the inputs:
+      - columns.md
+      - nested.md
+      - features.md
+  - Train:
+      - launchers.md
+      - frameworks.md
+      - trainer.md
+      - keras-and-jax.md
+  - Resume and serve:
+      - resuming.md
+      - serving.md
+  - Go faster:
+      - performance.md
+      - gpus.md
+      - keeping-data.md
+  - Reference:
+      - troubleshooting.md
+      - moving.md
+      - api.md
+  - Work on it:
+      - architecture.md
+      - formats.md
+      - contributing.md

@@ -148,7 +148,7 @@ class Loader(Epochs[Plan]):
             nested = (column for column in layout.columns if column.leaf.nested)
             largest = max(nested, key=lambda column: column.row_bytes(stored_rows))
             warnings.warn(
-                f"with nested columns such as {largest.leaf.name!r}, a window of {rows} rows takes about "
+                f"with nested columns such as {largest.leaf.name!r}, shuffling {rows} rows takes about "
                 f"{rows * row_bytes / 2**30:.1f} GiB; pass "
                 f"shuffle_buffer={max(1, WINDOW_BYTES // row_bytes)} to stay within 1 GiB, or "
                 f"shuffle_buffer={plan.buffer} to silence this",

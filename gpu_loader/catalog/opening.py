@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gpu_loader.catalog.catalog import Catalog
 from gpu_loader.catalog.filters.counting import Progress
-from gpu_loader.errors import ArgumentError
+from gpu_loader.errors import ArgumentError, LoaderError
 from gpu_loader.sources.converting.options import DefaultTypes
 
 
@@ -25,9 +25,16 @@ def open_catalog(
         raise ArgumentError("a Loader takes one Catalog; scan all the paths together, or use Mix")
     if not isinstance(files, Catalog):
         csv = DefaultTypes(text_types) if text_types else None
-        catalog = Catalog.scan(
-            files, filesystem=filesystem, filters=filters, group=group, progress=progress, csv=csv
-        )
+        try:
+            catalog = Catalog.scan(
+                files, filesystem=filesystem, filters=filters, group=group, progress=progress, csv=csv
+            )
+        except LoaderError as error:
+            if "csv=" in str(error) or "format=" in str(error):  # The caller takes neither.
+                error.add_note(
+                    "Give that option to Catalog.scan, and pass the catalog in place of the paths."
+                )
+            raise
     elif filesystem is None:
         catalog = files.filter(filters, group=group)
     else:

@@ -36,33 +36,51 @@ _WARM_UP_ROWS = 60_000
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("path", nargs="?", help="your own files; without it, tables of ten shapes are generated")
-    add("--shape", action="append", choices=["all", *SHAPES], help="measure this shape; may be repeated")
-    add("--scale", type=float, default=1, help="give each shape this many times its rows (default: 1)")
+    add(
+        "path",
+        nargs="?",
+        help="Measure on these files. The default is ten generated tables of different shapes.",
+    )
+    add(
+        "--shape",
+        action="append",
+        choices=["all", *SHAPES],
+        help="Measure only this generated table. You can repeat it.",
+    )
+    add(
+        "--scale",
+        type=float,
+        default=1,
+        help="Give each generated table this many times its rows (default: 1).",
+    )
     add(
         "--table",
         action="append",
         choices=DEFAULT_ROWS,
-        help="measure a click log in detail, beside a hand-written loop; may be repeated",
+        help="Measure this click log in detail, beside a hand-written loop. You can repeat it.",
     )
     add(
         "--full",
         action="store_true",
-        help="on the flat table, also measure Stacks, resuming, scaling and more",
+        help="On the flat table, also measure Stacks, resuming, scaling and more.",
     )
     add(
         "--rows",
         type=int,
-        help=f"rows to generate; with PATH, stop after the file that reaches {_USER_ROWS:,}",
+        help=f"Generate this many rows. With PATH, stop after the file that reaches {_USER_ROWS:,}.",
     )
-    add("--columns", nargs="+", metavar="NAME", help="with PATH, the columns to read (default: all)")
-    add("--keep", type=Path, metavar="FOLDER", help="keep the generated tables here, and use them again")
-    add("--batch-size", type=int, help=f"for --table and PATH (default: {_BATCH_SIZE})")
-    add("--shuffle-buffer", type=int, help=f"for --table and PATH (default: {BUFFER:,})")
-    add("--device", help="default: the GPU if there is one")
-    add("--engine", choices=ENGINES, default="auto")
-    add("--repeats", type=int, default=3, help="timed rounds, of which the median is shown (default: 3)")
-    add("--json", action="store_true", help="print one JSON document instead of tables")
+    add("--columns", nargs="+", metavar="NAME", help="With PATH, read only these columns.")
+    add("--keep", type=Path, metavar="FOLDER", help="Keep the generated tables here, and use them again.")
+    add("--batch-size", type=int, help=f"Use this batch size for --table and PATH (default: {_BATCH_SIZE}).")
+    add(
+        "--shuffle-buffer",
+        type=int,
+        help=f"Shuffle this many rows at a time for --table and PATH (default: {BUFFER:,}).",
+    )
+    add("--device", help="Deliver the batches to this device. The default is the GPU if there is one.")
+    add("--engine", choices=ENGINES, default="auto", help="Decode with this engine (default: auto).")
+    add("--repeats", type=int, default=3, help="Time this many rounds, and show the median (default: 3).")
+    add("--json", action="store_true", help="Print one JSON document instead of tables.")
     add_source_flags(parser)
 
 

@@ -17,12 +17,17 @@ from gpu_loader.world.devices import resolve_device
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", nargs="?", help="also compare and time the engines on these files")
+    parser.add_argument("path", nargs="?", help="Also compare and time the engines on these files.")
     parser.add_argument(
-        "--seconds", type=float, default=3, help="about how long each timing takes; 0 skips them (default: 3)"
+        "--seconds",
+        type=float,
+        default=3,
+        help="Spend about this long on each timing, or skip them with 0 (default: 3).",
     )
-    parser.add_argument("--engine", choices=ENGINES, help="examine only this engine, which must be usable")
-    parser.add_argument("--json", action="store_true", help="print the report as one JSON document")
+    parser.add_argument(
+        "--engine", choices=ENGINES, help="Check only this engine, and fail if it cannot be used."
+    )
+    parser.add_argument("--json", action="store_true", help="Print the report as one JSON document.")
     add_source_flags(parser)
 
 

@@ -240,7 +240,7 @@ def test_nested_columns_leave_the_default_buffer_alone_and_warn_of_a_large_windo
     plain = Catalog.scan(write(tmp_path / "plain", TABLE.select(["id", "flat"])))
     assert Catalog.scan(folder).row_bytes == plain.row_bytes
     with pytest.warns(
-        LoaderWarning, match=r"'steps', a window of 4 rows takes about 4\.0 GiB; pass shuffle_buffer=1 "
+        LoaderWarning, match=r"'steps', shuffling 4 rows takes about 4\.0 GiB; pass shuffle_buffer=1 "
     ):
         Loader(folder, columns=[Column("steps", length=2**26, width=2)], shuffle=True)
 

@@ -65,3 +65,8 @@ def test_a_saved_catalog_notices_another_size_or_count_of_rows(tmp_path, text):
     put(tmp_path / "t.csv", text)
     with pytest.raises(FileError, match=r"t\.csv has changed"):
         Catalog.load(tmp_path)
+
+
+def test_an_option_that_a_loader_lacks_is_said_to_belong_to_scan(tmp_path):
+    with pytest.raises(FileError, match=r"(?s)csv=.*Give that option to Catalog.scan"):
+        Loader(put(tmp_path / "t.csv", b"city\nK\xf6ln\n"))

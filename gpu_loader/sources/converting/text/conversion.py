@@ -189,7 +189,7 @@ def _settle_types(sources: Sequence[SourceFile], surveys: list[Survey], reading:
             warnings.warn(
                 f"column {name!r} of {_holder(sources, by_file, 'long', 'unsigned', 'huge')} is read as "
                 f"float64, which rounds whole numbers as large as its {number}; if they are ids, pass "
-                f"csv={{'types': {{{name!r}: 'string'}}}} or 'uint64' (--type)",
+                f"csv={{'types': {{{name!r}: 'string'}}}} or 'uint64' (--type) to Catalog.scan",
                 LoaderWarning,
                 stacklevel=2,
             )
@@ -208,7 +208,7 @@ def _object_to_words(name: str, words: list[str], shown: str) -> None:
     warnings.warn(
         f"column {name!r} is read as text, because {shown} has {_some(words)} among its numbers or dates; "
         f"if that means null, pass csv={{'nulls': {words}}} (--null), and if not, "
-        f"csv={{'types': {{{name!r}: 'string'}}}}",
+        f"csv={{'types': {{{name!r}: 'string'}}}}, to Catalog.scan",
         LoaderWarning,
         stacklevel=2,
     )
