@@ -34,9 +34,12 @@ def main():
                 race.save(args.output / "shapes.json")
             race.take_turns(args.rounds)
             race.save(args.output / "shapes.json")
-            print(
-                "", report.speeds(race.cells), report.flat(race.cells, race.ranks), "", sep="\n\n", flush=True
-            )
+            for table in (
+                report.speeds(race.cells),
+                report.turns(race.cells),
+                report.flat(race.cells, race.ranks),
+            ):
+                print(f"\n{table}\n", flush=True)
             report.plot(race.cells, args.output / "peers.png")
         if args.only != "shapes":
             runs = whole_job.run_scripts(tables, round(whole_job.ROWS * args.scale), args.rounds, log)

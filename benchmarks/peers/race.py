@@ -46,7 +46,7 @@ def shares(peer, name, setting, files):
 
 
 class Race:
-    """`cells[peer][shape]` holds the best setting and its runs, or an error."""
+    """`cells[peer][shape]` holds an error, or the best setting, its trial of one epoch and later runs."""
 
     def __init__(self, tables, scale, seconds, log):
         self._seconds, self._log = seconds, log
@@ -69,7 +69,7 @@ class Race:
         with ExitStack() as stack:
             peers = {n: stack.enter_context(Running(PEERS[n].environment, self._log)) for n in self.cells}
             for shape, job in self._jobs.items():
-                rates = {n: rate(cells[shape]) for n, cells in self.cells.items() if "runs" in cells[shape]}
+                rates = {name: trial_rate(cells[shape]) for name, cells in self.cells.items()}
                 fastest = max((found for name, found in rates.items() if name != OURS), default=0)
                 close = {n: self.cells[n][shape] for n in rates if n == OURS or _CLOSE * rates[n] >= fastest}
                 for name, cell in close.items():
@@ -87,7 +87,7 @@ class Race:
 
     def _best(self, peer, name, shape):
         cells = [self._trial(peer, name, setting, shape) for setting in PEERS[name].settings]
-        best = max(cells, key=lambda cell: rate(cell) if "runs" in cell else 0)
+        best = max(cells, key=trial_rate)
         # A process keeps memory that it has freed, so only its first large run shows what it needs.
         return best | {"peak_bytes": cells[0].get("peak_bytes", 0)}
 
@@ -104,7 +104,11 @@ class Race:
             print(f"{name}, {shape}, {setting}: {error}", flush=True)
             return {"error": str(error)}
         print(f"{name}, {shape}, {setting}: {run['rows_per_second']:,.0f} rows/s", flush=True)
-        return {"setting": setting, "runs": [run], "peak_bytes": peer.peak_bytes}
+        return {"setting": setting, "trial": run, "peak_bytes": peer.peak_bytes}
+
+
+def trial_rate(cell):
+    return cell["trial"]["rows_per_second"] if "trial" in cell else 0
 
 
 def rate(cell):

@@ -6,7 +6,7 @@ from statistics import geometric_mean, median
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from benchmarks.peers.race import rate
+from benchmarks.peers.race import rate, trial_rate
 from benchmarks.peers.roster import OURS
 from benchmarks.peers.whole_job import lines_of_code
 
@@ -15,31 +15,45 @@ def _table(rows, *headers):
     return tabulate(rows, headers, "github", disable_numparse=True)
 
 
-def _rates(cells):
-    return {shape: rate(cell) for shape, cell in cells.items() if "runs" in cell}
-
-
 def _cell(cell):
-    if "runs" not in cell:
+    if "trial" not in cell:
         return "fails"
-    return "~" * any(run["cut"] for run in cell["runs"]) + f"{rate(cell) / 1e3:,.0f}"
+    thousands = trial_rate(cell) / 1e3
+    return "~" * cell["trial"]["cut"] + f"{thousands:,.{int(thousands < 10)}f}"
 
 
 def speeds(cells):
-    ours, rates = _rates(cells[OURS]), [_rates(each) for name, each in cells.items() if name != OURS]
-    best = {shape: own / max(peer.get(shape, 0) for peer in rates) for shape, own in ours.items()}
-    rows = [[shape, *(_cell(each[shape]) for each in cells.values()), f"{best[shape]:.2f}"] for shape in ours]
-    ratios = [[ours[shape] / found for shape, found in peer.items()] for peer in rates] + [best.values()]
+    """Every loader's one epoch, so that like is compared with like."""
+    ours, peers = cells[OURS], [each for name, each in cells.items() if name != OURS]
+    rows = [[shape, *(_cell(each[shape]) for each in cells.values())] for shape in ours]
+    leads = [
+        [trial_rate(ours[shape]) / trial_rate(cell) for shape, cell in peer.items() if "trial" in cell]
+        for peer in peers
+    ]
     for title, summary in (("our lead, geometric mean", geometric_mean), ("our least lead", min)):
-        rows.append([title, "", *(f"{summary(each):.2f}" if each else "" for each in ratios)])
-    return _table(rows, "Thousand rows/s", *cells, "Ours over the best")
+        rows.append([title, "", *(f"{summary(each):.1f}" if each else "" for each in leads)])
+    return _table(rows, "Thousand rows/s", *cells)
+
+
+def turns(cells):
+    rows, leads = [], []
+    for shape, own in cells[OURS].items():
+        rates = {n: rate(each[shape]) for n, each in cells.items() if n != OURS and "runs" in each[shape]}
+        best = max(rates, key=rates.get)
+        leads.append(rate(own) / rates[best])
+        rows.append([shape, f"{rate(own) / 1e3:,.0f}", best, f"{rates[best] / 1e3:,.0f}", f"{leads[-1]:.1f}"])
+    rows.append(["geometric mean", "", "", "", f"{geometric_mean(leads):.1f}"])
+    return _table(rows, "Thousand rows/s", OURS, "The fastest peer", "Its rate", "Our lead")
 
 
 def flat(cells, ranks):
     rows = []
     for name, (steps, lost, repeated) in ranks.items():
-        if "runs" in (cell := cells[name]["flat"]):
-            first, memory = median(run["first"] for run in cell["runs"]), cell["peak_bytes"] / 1e6
+        if "trial" in (cell := cells[name]["flat"]):
+            first, memory = (
+                median(run["first"] for run in cell.get("runs", [cell["trial"]])),
+                cell["peak_bytes"] / 1e6,
+            )
             rows.append(
                 [name, f"{first:.2f} s", f"{memory:,.0f} MB", ", ".join(map(str, steps)), lost, repeated]
             )
@@ -63,7 +77,7 @@ def plot(cells, path):
     panels = figure.subplots(2, 5, sharey=True).flat
     for axes, shape in zip(panels, cells[OURS], strict=True):
         own = [each[shape] for each in cells.values()]
-        widths = [rate(cell) / 1e3 if "runs" in cell else 0 for cell in own]
+        widths = [trial_rate(cell) / 1e3 for cell in own]
         bars = axes.barh(list(cells), widths, color=["tab:blue" if n == OURS else "silver" for n in cells])
         axes.bar_label(bars, list(map(_cell, own)), padding=2, fontsize=8)
         axes.set(title=shape, xlim=(0, 1.35 * max(widths)), xticks=[], ylim=(len(cells) - 0.4, -0.6))

@@ -64,6 +64,6 @@ def run_scripts(tables, rows, rounds, stderr):
             # NVTabular scales by the sample's deviation, and the others by the population's.
             if not agree(totals, expected, 1 / TINY_ROWS) or run["rows"] != rows:
                 raise PeerError(f"{name} gave other batches: {run['rows']} rows, {totals} for {expected}")
-            print(f"{name}, the whole job: {run['seconds']:.1f} s", flush=True)
+            print(f"{name}, the whole job: {run}", flush=True)
             runs.setdefault(name, []).append(run)
     return runs
