@@ -1,4 +1,4 @@
-# Launchers that need an environment of their own. Slurm comes from the system: see docs/launchers.md.
+# Launchers that need an environment of their own. Slurm comes from the system: see docs/contributing.md.
 SLOW_SUITES += test-launchers
 .PHONY: test-launchers
 
