@@ -38,6 +38,9 @@ def with_elements(lists: pa.Array, elements: pa.Array, kind: pa.DataType | None 
     offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]))
     if kind is None or pa.types.is_large_list(kind):
         return pa.LargeListArray.from_arrays(offsets, elements, mask=nulls)
+    if pa.types.is_map(kind):  # Built from buffers, a map can abort older releases of pyarrow.
+        keys, items = elements.flatten()
+        return pa.MapArray.from_arrays(offsets.cast(pa.int32()), keys, items, type=kind, mask=nulls)
     if not pa.types.is_fixed_size_list(kind):
         plain = pa.ListArray.from_arrays(offsets.cast(pa.int32()), elements, mask=nulls)
         return pa.Array.from_buffers(kind, len(plain), plain.buffers()[:2], children=[elements])

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from gpu_loader import Column, Keyed, Stack
 from tests.columns import oracle
+from tests.old_pyarrow import IS_OLD
 
 INTEGERS = [pa.type_for_alias(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = [pa.float16(), pa.float32(), pa.float64()]
@@ -22,6 +23,7 @@ TIMES = [
     *(pa.time32("ms"), pa.time64("ns"), pa.duration("s"), pa.duration("ns")),
 ]
 DECIMALS = [pa.decimal32(7, 2), pa.decimal128(10, 2), pa.decimal128(18, 0), pa.decimal128(38, 18)]
+DECIMALS = DECIMALS[IS_OLD:]
 FAMILIES = [INTEGERS, INTEGERS, FLOATS, FLOATS, TEXT, TEXT, TIMES, [*DECIMALS, pa.decimal256(50, 30)]]
 FAMILIES += [[pa.bool_(), pa.bool_(), pa.null()]]
 # What an older file may hold in place of the type that the files share.
@@ -88,6 +90,7 @@ def random_array(rng, field, count):
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=pa.array(nulls, pa.bool_()))
     if pa.types.is_fixed_size_list(kind):
         values = random_array(rng, kind.value_field, count * kind.list_size)
+        nulls = nulls & (not IS_OLD)
         return pa.FixedSizeListArray.from_arrays(values, type=kind, mask=pa.array(nulls, pa.bool_()))
     if oracle.is_list(kind):
         longest = rng.choice([0, 1, 4, 9])
@@ -109,7 +112,8 @@ def random_field(rng, name, depth=0):
     kind = rng.choice(rng.choice(FAMILIES))
     shape = rng.choice(["scalar"] * 5 + ["list"] * 2 + ["large", "fixed"] + ["struct"] * (depth < 2))
     # pyarrow cannot write nested string views, nor read back these fixed-size lists.
-    if kind == pa.string_view() and (depth or shape != "scalar"):
+    unnestable = kind == pa.string_view() or (IS_OLD and pa.types.is_dictionary(kind))
+    if unnestable and (depth or shape != "scalar"):
         kind = pa.string()
     if shape == "fixed" and (depth or kind == pa.null() or pa.types.is_dictionary(kind)):
         shape = "list"
@@ -130,13 +134,14 @@ def drifted(rng, field):
     if field.nullable and rng.random() < 0.1:
         return field.with_type(pa.null())
     if pa.types.is_list(kind):
-        element = kind.value_field.with_type(narrower(rng, kind.value_type)).with_name("item")
+        element = kind.value_field.with_type(narrower(rng, kind.value_type, nested=True)).with_name("item")
         return field.with_type(rng.choice([pa.list_, pa.large_list])(element))
     return field.with_type(narrower(rng, kind))
 
 
-def narrower(rng, kind):
-    return rng.choice([kind, *NARROWER.get(kind, [])])
+def narrower(rng, kind, nested=False):
+    chosen = rng.choice([kind, *NARROWER.get(kind, [])])
+    return kind if IS_OLD and nested and pa.types.is_dictionary(chosen) else chosen
 
 
 def write_randomly(rng, table, path, group_rows):

@@ -11,6 +11,7 @@ import torch
 
 from gpu_loader import Column, Keyed, Loader, LoaderWarning, Stack, hash_id
 from tests.columns.helpers import assert_matches, lists, only_batch, write
+from tests.old_pyarrow import needs_new_pyarrow
 
 
 def one(folder, array, **options):
@@ -41,9 +42,21 @@ def one(folder, array, **options):
         (pa.array([5], pa.duration("s")), {"unit": "ns"}, torch.int64, [5 * 10**9]),
         (pa.array([2**53 + 1], pa.decimal128(38, 0)), {"dtype": torch.int64}, torch.int64, [2**53 + 1]),
         (pa.array([2**53 + 1], pa.decimal128(38, 0)), {"buckets": 2}, torch.int64, [1]),
-        (pa.array([Decimal("7.00")], pa.decimal32(5, 2)), {"dtype": torch.int8}, torch.int8, [7]),
+        pytest.param(
+            pa.array([Decimal("7.00")], pa.decimal32(5, 2)),
+            {"dtype": torch.int8},
+            torch.int8,
+            [7],
+            marks=needs_new_pyarrow,
+        ),
         (pa.array([b"0123456789abcdef"], pa.uuid()), {}, torch.int64, [hash_id("0123456789abcdef")]),
-        (pa.array([[1, 2], None], pa.list_(pa.int8(), 2)), {"fill": 9}, torch.int8, [[1, 2], [9, 9]]),
+        pytest.param(
+            pa.array([[1, 2], None], pa.list_(pa.int8(), 2)),
+            {"fill": 9},
+            torch.int8,
+            [[1, 2], [9, 9]],
+            marks=needs_new_pyarrow,
+        ),
     ],
 )
 def test_values(tmp_path, array, options, dtype, values):
@@ -77,7 +90,9 @@ def test_one_warning_for_each_column_however_many_epochs(tmp_path):
         ({"keep": "last", "pad": "left"}, [[2, 3, 4], [0, 0, 5], [0, 0, 0]]),
     ],
 )
-@pytest.mark.parametrize("kind", [pa.list_, pa.large_list, pa.list_view])
+@pytest.mark.parametrize(
+    "kind", [pa.list_, pa.large_list, pytest.param(pa.list_view, marks=needs_new_pyarrow)]
+)
 def test_length(tmp_path, options, rows, kind):
     batch = one(
         tmp_path, pa.array([[1, 2, 3, 4], [5], None], kind(pa.int64())), length=3, mask=True, **options
@@ -89,6 +104,7 @@ def test_what_is_cut_off_cannot_fail_a_cast(tmp_path):
     assert one(tmp_path, [[1, 1000]], length=1, dtype=torch.int8)["x"].tolist() == [[1]]
 
 
+@needs_new_pyarrow
 def test_a_null_fixed_size_list_is_empty_where_lengths_can_say_so(tmp_path):
     write(tmp_path, {"x": pa.array([None, [1, 2]], pa.list_(pa.int32(), 2))})
     batch = only_batch(tmp_path, {"padded": Column("x", length=3, pad_value=9), "k": Keyed(["x"])})
@@ -129,7 +145,12 @@ def test_a_keyed_length_costs_no_memory(tmp_path):
         (pa.array(["a", None]).dictionary_encode(), "?", ["a", "?"]),
         (pa.array([None], "uint64"), 2**64 - 1, [2**64 - 1]),
         (pa.array([None], pa.decimal128(4, 2)), 0.1, [Decimal("0.10")]),
-        (pa.array([["a", None], None], pa.list_view(pa.string())), "?", [["a", "?"], None]),
+        pytest.param(
+            pa.array([["a", None], None], pa.list_view(pa.string())),
+            "?",
+            [["a", "?"], None],
+            marks=needs_new_pyarrow,
+        ),
     ],
 )
 def test_raw(tmp_path, array, fill, values):

@@ -85,13 +85,15 @@ def specimen_table(rows: int, first: int = 0) -> pa.Table:
         values = [None if count is None else Decimal(count).scaleb(-3) for count in counts]
         return pa.array(values, pa.decimal128(digits, 3))
 
-    def lists(make: Any) -> pa.Array:
-        absent = nulls()
+    def lists(make: Any, also_absent: Any = False) -> pa.Array:
+        absent = nulls() | also_absent
         offsets = np.cumsum([0, *np.where(absent, 0, random.poisson(2, rows))], dtype=np.int32)
         return pa.ListArray.from_arrays(offsets, make(int(offsets[-1])), mask=pa.array(absent))
 
-    def short_lists() -> pa.Array:
-        return lists(lambda count: whole("int32", count=count))
+    def short_lists(also_absent: Any = False) -> pa.Array:
+        return lists(lambda count: whole("int32", count=count), also_absent)
+
+    no_user = nulls()  # Older releases of pyarrow cannot write elements that lie under a null struct.
 
     return pa.table(
         {
@@ -113,7 +115,7 @@ def specimen_table(rows: int, first: int = 0) -> pa.Table:
             "words": lists(text),
             "vector": pa.FixedSizeListArray.from_arrays(floats("float32", 4 * rows), 4),
             "user": pa.StructArray.from_arrays(
-                [whole("int16"), short_lists()], ["age", "visits"], mask=pa.array(nulls())
+                [whole("int16"), short_lists(no_user)], ["age", "visits"], mask=pa.array(no_user)
             ),
         }
     )
