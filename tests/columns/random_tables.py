@@ -87,6 +87,7 @@ def random_array(rng, field, count):
         return pa.nulls(count)
     if pa.types.is_struct(kind):
         children = [random_array(rng, child, count) for child in kind]
+        nulls = nulls & (not (IS_OLD and "list" in str(kind)))
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=pa.array(nulls, pa.bool_()))
     if pa.types.is_fixed_size_list(kind):
         values = random_array(rng, kind.value_field, count * kind.list_size)

@@ -34,7 +34,16 @@ class _Portion:
                 chosen = starts[self.rows.start :], lengths[self.rows.start :], rows
                 padding = spec.length, spec.pad == "left", pad_bits(self._column)
                 pad_lists(out, values, *chosen, *padding, values.itemsize)
-                self.padded, self._lists = as_tensor(out[:-SLACK].reshape(rows, -1), self._column.dtype), None
+                self._padded, self._lists = (
+                    as_tensor(out[:-SLACK].reshape(rows, -1), self._column.dtype),
+                    None,
+                )
+
+    def take(self) -> Tensor:
+        self.pad()
+        padded = self._padded
+        del self._padded  # Its task may wait in the pool's queue until a whole window is decoded.
+        return padded
 
 
 class Padder:
@@ -54,5 +63,4 @@ class Padder:
         if size >= _WORTH_A_THREAD and 2 * stop - start <= len(self._lists.starts):
             self._ahead = _Portion(*given, stop, 2 * stop - start)
             self._threads.submit(self._ahead.pad, priority=-1)
-        portion.pad()
-        return portion.padded
+        return portion.take()

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from gpu_loader import Column, DataError, FileError, Loader, LoaderError, Stack
 from tests.engines.arrow.decoders import read
 from tests.engines.arrow.samples import ENCODINGS, sample
+from tests.old_pyarrow import needs_new_pyarrow
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpu_loader.errors.LoaderWarning")
 
@@ -179,6 +180,7 @@ def test_a_value_that_turns_null_is_refused_though_pyarrow_shifts_the_rows(tmp_p
         read(path, True)
 
 
+@needs_new_pyarrow
 def test_a_snappy_page_cannot_copy_from_the_page_before(tmp_path):
     path = tmp_path / "a.parquet"
     options = {"use_dictionary": False, "data_page_version": "1.0", "max_rows_per_page": 100}
