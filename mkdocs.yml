@@ -55,6 +55,7 @@ nav:
       - serving.md
   - Go faster:
       - performance.md
+      - peers.md
       - gpus.md
       - keeping-data.md
   - Reference:
