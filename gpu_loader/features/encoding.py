@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gpu_loader.columns.convert import Lists, convert, zeroed_nulls_message, zeroes_nulls
 from gpu_loader.columns.layout import BatchLayout, BoundColumn, BoundSpec
-from gpu_loader.engines.arrow.values import flatten
+from gpu_loader.engines.arrow.by_pyarrow.values import flatten
 from gpu_loader.errors import ArgumentError, ColumnError, DataError, LoaderWarning
 from gpu_loader.features.requests import column_names, request_column
 

@@ -17,7 +17,7 @@ from gpu_loader.columns.dtypes import storage
 from gpu_loader.columns.layout import BatchLayout, BoundColumn
 from gpu_loader.columns.specs import Column
 from gpu_loader.columns.vocabulary import Vocabulary, as_texts, kind_of
-from gpu_loader.engines.arrow.fallback import Fallback
+from gpu_loader.engines.arrow.by_pyarrow.fallback import Fallback
 from gpu_loader.engines.reads import ReadPlanner
 from gpu_loader.errors import ColumnError, DataError, LoaderWarning
 from gpu_loader.features.encoding import assemble

@@ -14,8 +14,8 @@ import torch
 from gpu_loader.catalog import Catalog
 from gpu_loader.columns.convert import Lists, convert
 from gpu_loader.columns.layout import BatchLayout
-from gpu_loader.engines.arrow.tables import leaf_chunks
-from gpu_loader.engines.arrow.values import flatten
+from gpu_loader.engines.arrow.by_pyarrow.tables import leaf_chunks
+from gpu_loader.engines.arrow.by_pyarrow.values import flatten
 
 _HAND_GROUPS = 4
 

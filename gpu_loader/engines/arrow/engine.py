@@ -15,7 +15,7 @@ import numpy as np
 from gpu_loader.catalog import Catalog
 from gpu_loader.columns.convert import Lists, Unpadded
 from gpu_loader.columns.layout import BatchLayout, BoundColumn
-from gpu_loader.engines.arrow.fallback import Fallback
+from gpu_loader.engines.arrow.by_pyarrow.fallback import Fallback
 from gpu_loader.engines.arrow.jobs import ZEROED, PieceJob, WindowJob
 from gpu_loader.engines.arrow.leftovers import Leftovers
 from gpu_loader.engines.arrow.packing import Packer

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from gpu_loader.columns.convert import convert, zeroes_nulls
 from gpu_loader.columns.raw_order import take_raw
-from gpu_loader.engines.arrow.fallback import Fallback
+from gpu_loader.engines.arrow.by_pyarrow.fallback import Fallback
 from gpu_loader.engines.arrow.jobs import HEAP
 from gpu_loader.engines.arrow.targets import Targets
 from gpu_loader.engines.reads import RowRead, name_group

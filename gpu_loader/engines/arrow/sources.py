@@ -12,8 +12,8 @@ from gpu_loader.columns.convert import Decoded, as_bits, convert_values, zeroes_
 from gpu_loader.columns.dtypes import FLOATS, NANOSECONDS, integer_range, is_text, storage, time_unit
 from gpu_loader.columns.layout import BoundColumn
 from gpu_loader.columns.recipe import Recipe, divisor
+from gpu_loader.engines.arrow.by_pyarrow.values import flatten
 from gpu_loader.engines.arrow.jobs import CONSTANT, PAGES, PYARROW, ROW_NUMBERS, Source
-from gpu_loader.engines.arrow.values import flatten
 from gpu_loader.errors import DataError
 from gpu_loader.native import text_table
 from gpu_loader.native.arrays import Ints

@@ -6,7 +6,7 @@ import pytest
 
 from gpu_loader import Loader
 from gpu_loader.engines.arrow import sources
-from gpu_loader.engines.arrow.fallback import Fallback
+from gpu_loader.engines.arrow.by_pyarrow.fallback import Fallback
 
 
 @contextmanager

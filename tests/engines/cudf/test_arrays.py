@@ -16,7 +16,7 @@ from gpu_loader import Catalog, Column
 from gpu_loader.cli.doctor.specimen import COLUMNS
 from gpu_loader.columns.convert import Decoded, Lists, convert
 from gpu_loader.columns.resolve import resolve_layout
-from gpu_loader.engines.arrow.fallback import Fallback
+from gpu_loader.engines.arrow.by_pyarrow.fallback import Fallback
 from gpu_loader.engines.cudf.support import cudf_can_decode
 from gpu_loader.engines.flat import as_fixed, join
 from gpu_loader.engines.protocol import PassContext

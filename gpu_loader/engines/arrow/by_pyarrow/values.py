@@ -13,9 +13,9 @@ from gpu_loader.columns.dtypes import is_text, time_unit
 from gpu_loader.columns.layout import BoundColumn
 from gpu_loader.columns.nested_arrays import list_elements
 from gpu_loader.columns.vocabulary import TextIds, as_texts
-from gpu_loader.engines.arrow.decimals import check_digits, exact_integers, nearest_floats
-from gpu_loader.engines.arrow.raw import as_raw
-from gpu_loader.engines.arrow.vectors import dense_vectors
+from gpu_loader.engines.arrow.by_pyarrow.decimals import check_digits, exact_integers, nearest_floats
+from gpu_loader.engines.arrow.by_pyarrow.raw import as_raw
+from gpu_loader.engines.arrow.by_pyarrow.vectors import dense_vectors
 from gpu_loader.engines.flat import as_fixed, join, recount
 from gpu_loader.errors import DataError
 from gpu_loader.native.arrays import Mask

@@ -9,9 +9,9 @@ from gpu_loader.catalog import Location
 from gpu_loader.catalog.schema.nested import places_of
 from gpu_loader.columns.convert import Decoded
 from gpu_loader.columns.layout import BoundColumn
-from gpu_loader.engines.arrow.int96 import checked_int96
-from gpu_loader.engines.arrow.tables import SliceCursor, leaf_chunks, read_table
-from gpu_loader.engines.arrow.values import flatten
+from gpu_loader.engines.arrow.by_pyarrow.int96 import checked_int96
+from gpu_loader.engines.arrow.by_pyarrow.tables import SliceCursor, leaf_chunks, read_table
+from gpu_loader.engines.arrow.by_pyarrow.values import flatten
 from gpu_loader.engines.protocol import PassContext
 from gpu_loader.engines.reads import ReadPlanner, RowRead
 from gpu_loader.fetch import again_if_stale
