@@ -33,7 +33,9 @@ lint: .venv/.test $(LINT_NEEDS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Hundreds of tests start an interpreter, and under PYTHONDONTWRITEBYTECODE each would compile the package again.
 test: lint
+	$(BIN)/python -m compileall -q gpu_loader
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 test-all: test $(SLOW_SUITES)
