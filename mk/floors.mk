@@ -5,6 +5,7 @@ SLOW_SUITES += test-floors
 .venvs/floors/.ready: requirements/floors.txt | .venv/.test
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
+	$(@D)/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
 test-floors: .venvs/floors/.ready
