@@ -32,7 +32,8 @@ def widen(plain: Plain, out: int, count: int, form: int, size: int) -> int:
     elif form == INT96:
         for index in range(count):
             within, day = i64(at + 12 * index)[0], u32(at + 12 * index)[2] - _UNIX_DAY
-            if not 0 <= within < _DAY or not -_MOST_DAYS <= day <= _MOST_DAYS:
+            least = 1 - _DAY if day <= 0 else 0  # `int96.py` says who writes negative nanoseconds.
+            if not least <= within < _DAY or not -_MOST_DAYS <= day <= _MOST_DAYS:
                 return False
             i64(out)[index] = day * _DAY + within
     elif size == 8:

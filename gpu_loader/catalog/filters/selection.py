@@ -16,6 +16,7 @@ from gpu_loader.catalog.groups import RowGroups
 from gpu_loader.errors import FileError
 from gpu_loader.fetch import ChunkRequest, Fetcher, again_if_stale
 from gpu_loader.native.arrays import Mask
+from gpu_loader.parquet.int96 import refuse_misread_times
 from gpu_loader.parquet.opening import open_reader
 
 # The filter's columns of a larger row group are fetched bit by bit.
@@ -107,6 +108,7 @@ class Selector:
             yield from ((min(_BATCH_ROWS, stored - done), {}) for done in range(0, stored, _BATCH_ROWS))
             return
         with request.open() as opened:
+            refuse_misread_times(opened.footer, opened.source, [group], numbers)
             try:
                 reader, done = open_reader(opened.source, opened.footer.metadata, stream=True), 0
                 for batch in reader.iter_batches(_BATCH_ROWS, [group], numbers, use_threads=False):

@@ -12,6 +12,7 @@ from gpu_loader.catalog.filters.selection import STREAM_ROWS
 from gpu_loader.catalog.schema.leaves import find_leaf
 from gpu_loader.errors import ColumnError, FileError
 from gpu_loader.native.arrays import Ints
+from gpu_loader.parquet.int96 import refuse_misread_times
 from gpu_loader.parquet.opening import open_reader
 from gpu_loader.parquet.types import cast_if_needed, plain_type
 
@@ -84,6 +85,7 @@ class Rows:
             for number in range(start, end)
         ] or [0]
         with fetcher.request(file, [index], numbers, stream=rows > STREAM_ROWS).open() as opened:
+            refuse_misread_times(opened.footer, opened.source, [index], numbers)
             reader = open_reader(opened.source, opened.footer.metadata, stream=True)
             yield from reader.iter_batches(max(1, _BATCH_VALUES // self.values_per_row), [index], numbers)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpu_loader.columns.nested_arrays import conformed, field_at, with_large_offsets
 from gpu_loader.engines.reads import FetchedGroups, RowRead
+from gpu_loader.parquet.int96 import refuse_misread_times
 from gpu_loader.parquet.opening import open_reader
 
 _STREAM_ROWS = 2**16
@@ -17,6 +18,7 @@ _STREAM_ROWS = 2**16
 def read_table(read: RowRead, columns: Sequence[int], int96_unit: str) -> pa.Table:
     source = read.source
     with source.open() as opened:
+        refuse_misread_times(opened.footer, opened.source, source.in_file, columns)
         reader = open_reader(opened.source, opened.footer.metadata, int96_unit=int96_unit)
         try:
             table = reader.read_row_groups(source.in_file, column_indices=columns, use_threads=False)
@@ -74,6 +76,7 @@ class SliceCursor:
     def _start(self, source: FetchedGroups) -> None:
         self.close()
         opened = self._open_file.enter_context(source.request.open())
+        refuse_misread_times(opened.footer, opened.source, source.in_file, self._columns)
         reader = open_reader(opened.source, opened.footer.metadata, int96_unit=self._int96_unit, stream=True)
         self._batches = reader.iter_batches(self._rows, source.in_file, self._columns, use_threads=False)
         self._source = source
