@@ -19,6 +19,8 @@ OK, DECLINED, CONTRADICTED = 0, 1, 2
 """The last is for damage that pyarrow would read in silence, as shifted rows."""
 
 _READ_AHEAD, _HEADER_GUESS, _LONGEST_HEADER = 2**18, 2**9, 2**24
+# We expand a page whole, and a small delta page can hold a vast row group. pyarrow reads those bit by bit.
+_MOST_EXPANDED = 2**21
 
 
 class Input(Struct):
@@ -194,7 +196,9 @@ def _find_values(pages: Pages) -> int:
     elif size == BITS:
         sound = encoding == RLE and _sized(plain, pages.codes, 1) != 0
     else:
-        sound = encoding == PLAIN or make_plain(plain, encoding, pages.left, size) != 0
+        sound = encoding == PLAIN or (
+            pages.left <= _MOST_EXPANDED and make_plain(plain, encoding, pages.left, size) != 0
+        )
     return OK if sound else DECLINED
 
 

@@ -1,6 +1,7 @@
 """Inputs that break other loaders."""
 
 import datetime
+import inspect
 import os
 import sys
 from decimal import Decimal
@@ -103,10 +104,13 @@ def test_a_dotted_name_is_not_taken_for_a_struct(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_memory_follows_the_buffer_in_one_huge_row_group(tmp_path):
+@pytest.mark.parametrize("pages", ["usual", "vast"])
+def test_memory_follows_the_buffer_in_one_huge_row_group(tmp_path, pages):
     rows = 20_000_000
     numbers = np.arange(rows)
     options = {"row_group_size": rows, "use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}
+    if pages == "vast" and "max_rows_per_page" in inspect.signature(pq.write_table).parameters:
+        options["max_rows_per_page"] = rows  # As older releases of pyarrow write them anyway.
     write(tmp_path / "data", dict.fromkeys("abcd", numbers), **options)
     output = run(python(ROOT / "tests/columns/huge_group_job.py", tmp_path / "data")).stdout
     total, growth = map(int, output.split()[-2:])
