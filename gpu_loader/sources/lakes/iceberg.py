@@ -89,6 +89,10 @@ class IcebergLake(Lake):
             if "equality deletes" not in str(error):
                 raise
             raise _equality_deletes(table) from None
+        except MemoryError:  # pyiceberg reads past the end of a cut file, and takes what it finds for a size.
+            raise FileError(
+                f"cannot read the manifests of {table}: one is cut short, or memory ran out; restore them"
+            ) from None
         for task in tasks:
             if any(file.content.name == "EQUALITY_DELETES" for file in task.delete_files):
                 raise _equality_deletes(table)

@@ -103,6 +103,13 @@ def test_damage_is_an_error_that_names_the_place(table, tmp_path, pattern, damag
         Loader(metadata)
 
 
+def test_a_wild_size_in_a_manifest_names_the_table(table, monkeypatch):
+    scan = table.open().scan()
+    monkeypatch.setattr(type(scan), "plan_files", lambda _: bytes(2**62))
+    with pytest.raises(FileError, match=f"{table.location}.*cut short"):
+        Loader(scan)
+
+
 def test_what_is_not_one_snapshot_is_refused(table, tmp_path):
     with pytest.raises(ArgumentError, match="limit= is not supported"):
         Loader(table.open().scan(limit=3))
